@@ -1,0 +1,98 @@
+//! The command line: common flags, dispatch and exit status.
+
+use std::io::Write as _;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser as _;
+
+use crate::commands::{demo, init, keygen};
+
+/// Keeps the addresses of a self-hosted Kubernetes cluster where they belong.
+#[derive(clap::Parser)]
+#[command(name = "bowline", version)]
+struct Cli {
+    #[command(flatten)]
+    common: Common,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Watch real agents fail over in throw-away namespaces; needs no root
+    Demo(demo::Args),
+    /// Create this node's key if it has none, and print the public half
+    Keygen(keygen::Args),
+    /// Write a cluster file
+    Init(init::Args),
+}
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Common options")]
+pub struct Common {
+    /// The cluster file
+    #[arg(long, global = true, env = "BOWLINE_CONFIG", value_name = "FILE")]
+    #[arg(default_value = "/etc/bowline/cluster.toml")]
+    pub config: PathBuf,
+    /// Where this node keeps its key and state
+    #[arg(long, global = true, env = "BOWLINE_STATE_DIR", value_name = "DIR")]
+    #[arg(default_value = "/var/lib/bowline")]
+    pub state_dir: PathBuf,
+    /// The agent's control socket
+    #[arg(long, global = true, env = "BOWLINE_SOCKET", value_name = "PATH")]
+    #[arg(default_value = "/run/bowline/agent.sock")]
+    pub socket: PathBuf,
+    /// The form of the output
+    #[arg(long, global = true, env = "BOWLINE_FORMAT", default_value = "text")]
+    pub format: Format,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// Why a command ended badly. The text is complete: it begins with `error:` and names the remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// Exit status 1.
+    #[error("{0}")]
+    Failed(String),
+    /// Exit status 2: wrong usage or unreadable input.
+    #[error("{0}")]
+    Usage(String),
+}
+
+impl Failure {
+    pub fn failed(what: impl std::fmt::Display, help: impl std::fmt::Display) -> Self {
+        Self::Failed(format!("error: {what}\n  = help: {help}"))
+    }
+
+    pub fn usage(what: impl std::fmt::Display, help: impl std::fmt::Display) -> Self {
+        Self::Usage(format!("error: {what}\n  = help: {help}"))
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Cli { common, command } = Cli::parse();
+    let outcome = match command {
+        Command::Demo(args) => demo::run(&common, args),
+        Command::Keygen(args) => keygen::run(&common, args),
+        Command::Init(args) => init::run(&common, args),
+    };
+    let Err(failure) = outcome else { return ExitCode::SUCCESS };
+    eprintln!("{failure}");
+    ExitCode::from(if matches!(failure, Failure::Usage(_)) { 2 } else { 1 })
+}
+
+/// Writes a line to standard output. A reader that has gone, as `head` does, is no failure.
+pub fn print(text: impl std::fmt::Display) -> Result<(), Failure> {
+    match writeln!(std::io::stdout(), "{text}") {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Failure::failed(format!("can't write to standard output: {error}"), "check where it leads"))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,1 @@
+//! Files that bowline reads and writes.

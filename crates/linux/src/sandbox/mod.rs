@@ -1,0 +1,1 @@
+//! Namespaces and virtual links, for the lab.
