@@ -1,1 +1,151 @@
-//! Files that bowline reads and writes.
+//! Files that bowline reads and writes. A file appears whole or not at all, and survives a power cut.
+
+use std::fs::{DirBuilder, File, Permissions};
+use std::io::{self, ErrorKind, Read as _, Write as _};
+use std::os::unix::fs::{DirBuilderExt as _, PermissionsExt as _};
+use std::path::{Path, PathBuf};
+
+use bowline_core::cluster::{self, Cluster, MAX_FILE_BYTES, Mistake, PRIVATE_KEY_MARK};
+use bowline_core::key::PrivateKey;
+
+use crate::cli::Failure;
+
+const KEY_FILE: &str = "key";
+const KEY_FORMAT: &str = "1:";
+const MAX_KEY_BYTES: usize = 1024;
+
+#[derive(Clone)]
+pub struct ClusterFile {
+    pub path: PathBuf,
+    pub text: String,
+    pub cluster: Cluster,
+}
+
+impl ClusterFile {
+    pub fn read(path: &Path) -> Result<Self, Failure> {
+        let text = read_text(path, MAX_FILE_BYTES).map_err(|error| {
+            let help = match error.kind() {
+                ErrorKind::NotFound => "write one with `bowline init`, or name another with --config",
+                ErrorKind::InvalidData => "save it as UTF-8 text",
+                ErrorKind::PermissionDenied => "run as a user who may read it",
+                _ => "check that --config names the cluster file",
+            };
+            Failure::usage(format!("can't read the cluster file {}: {error}", path.display()), help)
+        })?;
+        let cluster = Cluster::parse(&text).map_err(|mistakes| refusal(&mistakes, path, &text))?;
+        Ok(Self { path: path.to_owned(), text, cluster })
+    }
+
+    /// Shows mistakes that were found after reading, with their lines of this file.
+    pub fn refuse(&self, mistakes: &[Mistake]) -> Failure {
+        refusal(mistakes, &self.path, &self.text)
+    }
+}
+
+fn refusal(mistakes: &[Mistake], path: &Path, text: &str) -> Failure {
+    Failure::Usage(cluster::render(mistakes, &path.to_string_lossy(), text))
+}
+
+pub fn read_key(state_dir: &Path) -> Result<PrivateKey, Failure> {
+    let path = state_dir.join(KEY_FILE);
+    let shown = path.display();
+    let damaged = || {
+        Failure::usage(
+            format!("the key file {shown} is damaged, or isn't a key that this version can read"),
+            "restore it from a backup; or move it away, run `bowline keygen`, and put the new key in the \
+             cluster file on every node",
+        )
+    };
+    let text = read_text(&path, MAX_KEY_BYTES).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => Failure::usage(
+            format!("this node has no key: {shown} doesn't exist"),
+            "run `bowline keygen` with the same --state-dir, and put what it prints in the cluster file",
+        ),
+        ErrorKind::InvalidData | ErrorKind::FileTooLarge => damaged(),
+        _ => Failure::usage(
+            format!("can't read the key file {shown}: {error}"),
+            "run as its owner, usually root, or name another folder with --state-dir",
+        ),
+    })?;
+    let line = text.trim_start_matches('\u{feff}').trim();
+    let secret = line.strip_prefix(PRIVATE_KEY_MARK).and_then(|rest| rest.strip_prefix(KEY_FORMAT));
+    secret.and_then(|secret| secret.parse().ok()).ok_or_else(damaged)
+}
+
+/// Stores `key` unless there is a key file already, even one made at the same moment.
+pub fn create_key(state_dir: &Path, key: &PrivateKey) -> Result<(), Failure> {
+    let path = state_dir.join(KEY_FILE);
+    // The folder may well be read-only once it has a key.
+    if path.symlink_metadata().is_ok() {
+        return Ok(());
+    }
+    let line = format!("{PRIVATE_KEY_MARK}{KEY_FORMAT}{}\n", key.expose());
+    let created =
+        create_folder(state_dir, 0o700).and_then(|()| write(&path, line.as_bytes(), 0o600, Existing::Keep));
+    match created {
+        Err(error) if path.symlink_metadata().is_err() || error.kind() != ErrorKind::AlreadyExists => {
+            Err(Failure::failed(
+                format!("can't create the key file {}: {error}", path.display()),
+                "run as root, or name a folder that you may write to with --state-dir",
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes a file that only its owner may read.
+pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
+    write(path, contents, 0o600, Existing::Replace)
+}
+
+/// What to do about a file that is already there.
+#[derive(Clone, Copy)]
+pub enum Existing {
+    /// Fail with [`ErrorKind::AlreadyExists`].
+    Keep,
+    Replace,
+}
+
+pub fn write(path: &Path, contents: &[u8], mode: u32, existing: Existing) -> io::Result<()> {
+    let folder = folder_of(path);
+    // It starts with mode 0600, so a secret is never open to others.
+    let mut draft = tempfile::Builder::new().prefix(".bowline-").tempfile_in(folder)?;
+    draft.write_all(contents)?;
+    draft.as_file().set_permissions(Permissions::from_mode(mode))?;
+    draft.as_file().sync_all()?;
+    match existing {
+        Existing::Keep => draft.persist_noclobber(path)?,
+        Existing::Replace => draft.persist(path)?,
+    };
+    File::open(folder)?.sync_all()
+}
+
+/// Creates a folder with `mode`, and its missing parents with the usual one. Leaves an existing one as it is.
+pub fn create_folder(folder: &Path, mode: u32) -> io::Result<()> {
+    if folder.is_dir() {
+        return Ok(());
+    }
+    let parent = folder_of(folder);
+    std::fs::create_dir_all(parent)?;
+    DirBuilder::new().recursive(true).mode(mode).create(folder)?;
+    File::open(parent)?.sync_all()
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn read_text(path: &Path, limit: usize) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        return Err(io::Error::new(
+            ErrorKind::FileTooLarge,
+            format!("it is larger than {} KiB", limit / 1024),
+        ));
+    }
+    String::from_utf8(bytes).map_err(|error| {
+        let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
+        io::Error::new(ErrorKind::InvalidData, format!("line {line} isn't UTF-8"))
+    })
+}

@@ -1,0 +1,278 @@
+//! From the text of a cluster file to a [`Cluster`]: its tables, and the rules that span several of them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::ops::Range;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use toml::Spanned;
+use toml::de::DeTable;
+
+use super::mistake::{Mistake, Mistakes};
+use super::table::Table;
+use super::{
+    Cluster, DEFAULT_ENDPOINT_PORT, DEFAULT_LEASE, DEFAULT_PEER_PORT, ENDPOINT, MAX_FILE_BYTES,
+    MAX_LEASE_LENGTHS, MAX_NODES, MAX_VIPS, MAX_VOTERS, Node, PRIVATE_KEY_MARK, Role, Vip, schema, value,
+};
+use crate::key::PublicKey;
+
+pub fn cluster(text: &str) -> Result<Cluster, Vec<Mistake>> {
+    let document = document(text).map_err(|mistake| vec![mistake])?;
+    let mistakes = Mistakes::default();
+    let top = Table::top(&schema::TOP, &document, &mistakes);
+    let name = top.required("name", value::name);
+    let peer_port = top.port("peer_port").unwrap_or(DEFAULT_PEER_PORT);
+
+    let mut reader = Reader::new(&mistakes, top.optional("lease", value::lease).unwrap_or(DEFAULT_LEASE));
+    if let Some(network) = top.table("network", &schema::NETWORK) {
+        reader.network(&network);
+    }
+    reader.nodes(&top);
+    let endpoint_port =
+        top.table("endpoint", &schema::ENDPOINT).and_then(|endpoint| reader.endpoint(&endpoint));
+    for vip in top.tables("vip", &schema::VIP) {
+        reader.vip(&vip);
+    }
+    reader.check_limits();
+
+    let Reader { nodes, vips, .. } = reader;
+    let endpoint_port = endpoint_port.unwrap_or(DEFAULT_ENDPOINT_PORT);
+    mistakes.or(name.map(|name| Cluster { name: name.into_inner(), peer_port, endpoint_port, nodes, vips }))
+}
+
+fn document(text: &str) -> Result<DeTable<'_>, Mistake> {
+    // First of all, because other messages quote the file.
+    if let Some(start) = text.find(PRIVATE_KEY_MARK) {
+        let help = "a cluster file takes only the public key, which `bowline keygen` prints";
+        return Err(Mistake::new("this is a node's private key", Some(start..start), help)
+            .note("if others could have read it, delete the node's key file and make a new key"));
+    }
+    if text.len() > MAX_FILE_BYTES {
+        return Err(Mistake::new("the cluster file is larger than 1 MiB", None, "shorten it"));
+    }
+    DeTable::parse(text).map(Spanned::into_inner).map_err(|error| {
+        let help =
+            r#"write one `key = "value"` on a line, each key once in its table, text in straight quotes"#;
+        Mistake::new(format!("invalid TOML: {}", error.message()), error.span(), help)
+    })
+}
+
+/// Where each value that must be unique was first used.
+type Uses<T> = BTreeMap<T, Range<usize>>;
+
+/// Reads the network, then the nodes, then the VIPs: each is checked against those before it.
+struct Reader<'a> {
+    mistakes: &'a Mistakes,
+    lease: Duration,
+    subnet: Option<Spanned<IpNet>>,
+    nodes: Vec<Node>,
+    vips: Vec<Vip>,
+    /// Absent while a node's name or role is unreadable, since who may hold a VIP is then unknown.
+    roles: Option<Roles>,
+    node_names: Uses<String>,
+    node_keys: Uses<PublicKey>,
+    node_addresses: Uses<IpAddr>,
+    vip_names: Uses<String>,
+    vip_addresses: Uses<IpAddr>,
+}
+
+struct Roles {
+    by_name: BTreeMap<String, Role>,
+    any_control_plane: bool,
+    any_holder: bool,
+}
+
+impl<'a> Reader<'a> {
+    fn new(mistakes: &'a Mistakes, lease: Duration) -> Self {
+        Self {
+            mistakes,
+            lease,
+            subnet: None,
+            nodes: Vec::new(),
+            vips: Vec::new(),
+            roles: None,
+            node_names: Uses::new(),
+            node_keys: Uses::new(),
+            node_addresses: Uses::new(),
+            vip_names: Uses::new(),
+            vip_addresses: Uses::new(),
+        }
+    }
+
+    fn network(&mut self, table: &Table) {
+        self.subnet = table.spanned("subnet", value::subnet);
+        table.optional("via", value::via);
+        if !table.mentions("via") {
+            let mistake = value::unsupported(r#"`via = "link"`, the default"#, value::USE_HOST_ADDRESSES);
+            self.mistakes.add(Mistake { span: table.span(), ..mistake });
+        }
+    }
+
+    fn nodes(&mut self, top: &Table) {
+        let tables = top.tables("node", &schema::NODE);
+        if let Some(extra) = tables.get(MAX_NODES) {
+            let message = format!("the file lists {} nodes", tables.len());
+            return self.refuse(extra.span(), message, format!("list at most {MAX_NODES}"));
+        }
+        self.nodes = tables.iter().filter_map(|table| self.node(table)).collect();
+        let malformed = tables.is_empty() && top.mentions("node");
+        self.roles = (self.nodes.len() == tables.len() && !malformed).then(|| Roles {
+            by_name: self.nodes.iter().map(|node| (node.name.clone(), node.role)).collect(),
+            any_control_plane: self.nodes.iter().any(|node| node.role == Role::ControlPlane),
+            any_holder: self.nodes.iter().any(|node| node.role != Role::Witness),
+        });
+    }
+
+    fn node(&mut self, table: &Table) -> Option<Node> {
+        let name = table.required("name", value::node_name);
+        let role = table.required("role", value::role);
+        let key = table.spanned("key", value::key);
+        let address = table.spanned("address", value::address);
+        let zone = table.optional("zone", value::zone);
+        let ssh = table.optional("ssh", value::ssh);
+        let interface = table.optional("interface", value::interface);
+
+        if let Some(name) = &name {
+            // The kubelet puts its host's name in lower case, so CP1 and cp1 would be one Node.
+            let folded = Spanned::new(name.span(), name.get_ref().to_ascii_lowercase());
+            let help = "give each node a name of its own, in more than upper and lower case";
+            claim(&mut self.node_names, &folded, "two nodes have the name", help, self.mistakes);
+        }
+        if let Some(key) = &key {
+            let help = "run `bowline keygen` on each; on a cloned machine, delete the copied key file first";
+            claim(&mut self.node_keys, key, "two nodes have the key", help, self.mistakes);
+        }
+        if let Some(address) = &address {
+            let help = "give each node an address of its own";
+            claim(&mut self.node_addresses, address, "two nodes have the address", help, self.mistakes);
+            self.check_subnet(address);
+        }
+        let (name, role) = (name?, role?.into_inner());
+        let (key, address) = (key.map(Spanned::into_inner), address.map(Spanned::into_inner));
+        Some(Node { span: name.span(), name: name.into_inner(), role, key, address, zone, ssh, interface })
+    }
+
+    fn check_subnet(&self, address: &Spanned<IpAddr>) {
+        let Some(subnet) = &self.subnet else { return };
+        if !subnet.get_ref().contains(address.get_ref()) {
+            let message = format!("{address} is outside the nodes' subnet, {subnet}");
+            let mistake = Mistake::new(message, Some(address.span()), "correct the address or the subnet");
+            self.mistakes.add(mistake.related(subnet.span(), "the subnet is set here"));
+        }
+    }
+
+    /// Returns the endpoint's port, if it has one.
+    fn endpoint(&mut self, table: &Table) -> Option<u16> {
+        if self.roles.as_ref().is_some_and(|roles| !roles.any_control_plane) {
+            let help = r#"list a node with `role = "control-plane"`"#;
+            self.refuse(table.span(), "no node may hold the endpoint", help);
+        }
+        self.addresses(table, ENDPOINT, None);
+        table.port("port")
+    }
+
+    fn vip(&mut self, table: &Table) {
+        let name = table.required("name", value::vip_name);
+        if let Some(name) = &name {
+            let help =
+                "give each VIP a name of its own; for dual stack, list both addresses in one `address`";
+            claim(&mut self.vip_names, name, "two VIPs have the name", help, self.mistakes);
+        }
+        if let span @ Some(_) = table.span_of("check") {
+            let help = "remove it; the VIP then follows the health of its node alone";
+            self.mistakes.add(Mistake { span, ..value::unsupported("`check`", help) });
+        }
+        let holders = self.holders(table);
+        self.addresses(table, name.as_ref().map_or("", |name| name.get_ref()), holders);
+    }
+
+    fn holders(&self, table: &Table) -> Option<Vec<String>> {
+        let names = table.list("nodes", value::node_name);
+        let roles = self.roles.as_ref()?;
+        if names.is_none() && !roles.any_holder {
+            let help = "list a control plane or a worker; a witness only votes";
+            self.refuse(table.span(), "no node may hold this VIP", help);
+        }
+        let mut seen = Uses::new();
+        for name in names.iter().flatten() {
+            claim(&mut seen, name, "`nodes` repeats", "name each node once", self.mistakes);
+            let (fault, help) = match roles.by_name.get(name.get_ref()) {
+                None => ("isn't a listed node", "spell it as the `name` of a [[node]], or add that node"),
+                Some(Role::Witness) => {
+                    ("is a witness, which holds no VIP", "remove it here, or change its role")
+                }
+                Some(_) => continue,
+            };
+            self.refuse(Some(name.span()), format!("{name} {fault}"), help);
+        }
+        names.map(|names| names.into_iter().map(Spanned::into_inner).collect())
+    }
+
+    /// Reads the keys that `[endpoint]` and `[[vip]]` share, and adds a VIP for each address.
+    fn addresses(&mut self, table: &Table, name: &str, nodes: Option<Vec<String>>) {
+        let lease = table.optional("lease", value::lease).unwrap_or(self.lease);
+        let interface = table.optional("interface", value::interface);
+        table.optional("announce", value::announce);
+        table.require("address");
+        let mut families = BTreeSet::new();
+        for spanned in table.list("address", value::address).unwrap_or_default() {
+            let (address, span) = (*spanned.get_ref(), spanned.span());
+            if !families.insert(address.is_ipv4()) {
+                let message = format!("{address} is this VIP's second address of its family");
+                self.refuse(
+                    Some(span),
+                    message,
+                    "keep one IPv4 and one IPv6; give any other its own [[vip]]",
+                );
+                continue;
+            }
+            let help = "choose a free address for each VIP";
+            claim(&mut self.vip_addresses, &spanned, "two VIPs have the address", help, self.mistakes);
+            if let Some(node) = self.node_addresses.get(&address) {
+                let help = "a VIP moves between nodes: choose an address that no machine has";
+                let mistake =
+                    Mistake::new(format!("the VIP {address} is a node's address"), Some(span.clone()), help);
+                self.mistakes.add(mistake.related(node.clone(), "the node's address"));
+            }
+            let (name, interface, nodes) = (name.to_owned(), interface.clone(), nodes.clone());
+            self.vips.push(Vip { name, address, lease, interface, nodes, span });
+        }
+    }
+
+    fn check_limits(&self) {
+        if let Some(extra) = self.nodes.iter().filter(|node| node.role.votes()).nth(MAX_VOTERS) {
+            let help = "control planes and witnesses vote, and 3 or 5 are usual: make the others workers";
+            self.refuse(
+                Some(extra.span.clone()),
+                format!("the file has more than {MAX_VOTERS} voters"),
+                help,
+            );
+        }
+        if let Some(extra) = self.vips.get(MAX_VIPS) {
+            let message = format!("the file lists {} VIP addresses", self.vips.len());
+            self.refuse(Some(extra.span.clone()), message, format!("list at most {MAX_VIPS}"));
+        }
+        let mut lengths = BTreeSet::new();
+        if let Some(extra) = self.vips.iter().filter(|vip| lengths.insert(vip.lease)).nth(MAX_LEASE_LENGTHS) {
+            let message = format!("the VIPs have more than {MAX_LEASE_LENGTHS} different lease lengths");
+            self.refuse(Some(extra.span.clone()), message, "give this VIP a `lease` that another one has");
+        }
+    }
+
+    fn refuse(&self, span: Option<Range<usize>>, message: impl Into<String>, help: impl Into<String>) {
+        self.mistakes.add(Mistake::new(message, span, help));
+    }
+}
+
+/// Records a use of `value`, and refuses any but the first.
+fn claim<T>(uses: &mut Uses<T>, value: &Spanned<T>, clash: &str, help: &str, mistakes: &Mistakes)
+where
+    T: Ord + Clone + std::fmt::Display,
+{
+    let first = uses.entry(value.get_ref().clone()).or_insert(value.span());
+    if *first != value.span() {
+        let mistake = Mistake::new(format!("{clash} {value}"), Some(value.span()), help);
+        mistakes.add(mistake.related(first.clone(), "also used here"));
+    }
+}
