@@ -1,1 +1,30 @@
-//! End-to-end tests and benchmarks.
+//! What the end-to-end tests and the benchmarks share.
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result};
+use bowline_lab::Lab;
+
+/// The binary under test: `BOWLINE_BIN`, or else the one built with the same profile as the caller.
+pub fn bowline() -> Result<PathBuf> {
+    let path = match env::var_os("BOWLINE_BIN") {
+        Some(path) => path.into(),
+        None => {
+            let mut folder = env::current_exe()?;
+            folder.pop();
+            if folder.ends_with("deps") {
+                folder.pop();
+            }
+            folder.join("bowline")
+        }
+    };
+    path.canonicalize().with_context(|| {
+        format!("{} is missing; run `cargo build -p bowline`, or set BOWLINE_BIN", path.display())
+    })
+}
+
+/// A lab for a test, whose failure shows the agents' logs.
+pub fn lab() -> Result<Lab> {
+    Ok(Lab::new(bowline()?).print_logs())
+}

@@ -1,0 +1,3 @@
+//! Real agents in the lab, judged from the wire.
+
+mod lab;

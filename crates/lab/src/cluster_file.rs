@@ -1,0 +1,84 @@
+//! A cluster file as a user would write it. Nothing is checked, so a test can write a wrong one.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use bowline_core::key::PublicKey;
+
+#[derive(Clone)]
+pub struct ClusterFile {
+    pub name: String,
+    /// As in `"200ms"`.
+    pub lease: Option<String>,
+    pub endpoint: Vec<IpAddr>,
+    pub nodes: Vec<NodeEntry>,
+    pub vips: Vec<VipEntry>,
+}
+
+#[derive(Clone)]
+pub struct NodeEntry {
+    pub name: String,
+    pub role: Role,
+    pub key: PublicKey,
+    pub address: Option<IpAddr>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    ControlPlane,
+    Worker,
+    Witness,
+}
+
+#[derive(Clone)]
+pub struct VipEntry {
+    pub name: String,
+    pub address: IpAddr,
+    /// The nodes that may hold it; empty leaves the key out.
+    pub nodes: Vec<String>,
+}
+
+impl VipEntry {
+    pub fn new(name: &str, address: IpAddr) -> Self {
+        Self { name: name.into(), address, nodes: Vec::new() }
+    }
+}
+
+impl ClusterFile {
+    /// The endpoint's addresses, then those of the other VIPs.
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        self.endpoint.iter().copied().chain(self.vips.iter().map(|vip| vip.address)).collect()
+    }
+}
+
+impl fmt::Display for ClusterFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "name = {:?}", self.name)?;
+        if let Some(lease) = &self.lease {
+            writeln!(f, "lease = {lease:?}")?;
+        }
+        match &self.endpoint.iter().map(IpAddr::to_string).collect::<Vec<_>>()[..] {
+            [] => {}
+            [address] => writeln!(f, "\n[endpoint]\naddress = {address:?}")?,
+            addresses => writeln!(f, "\n[endpoint]\naddress = {addresses:?}")?,
+        }
+        for NodeEntry { name, role, key, address } in &self.nodes {
+            let role = match role {
+                Role::ControlPlane => "control-plane",
+                Role::Worker => "worker",
+                Role::Witness => "witness",
+            };
+            writeln!(f, "\n[[node]]\nname = {name:?}\nrole = {role:?}\nkey = \"{key}\"")?;
+            if let Some(address) = address {
+                writeln!(f, "address = \"{address}\"")?;
+            }
+        }
+        for VipEntry { name, address, nodes } in &self.vips {
+            writeln!(f, "\n[[vip]]\nname = {name:?}\naddress = \"{address}\"")?;
+            if !nodes.is_empty() {
+                writeln!(f, "nodes = {nodes:?}")?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! The namespace that holds a lab's bridges and their ports.
+
+use std::sync::Mutex;
+
+use anyhow::{Context as _, Result};
+use bowline_linux::sandbox::{Links, Mac, Namespace};
+use tempfile::TempDir;
+
+use crate::plan::{SWITCH_MAC, Switch};
+
+pub(crate) struct Switches {
+    pub namespace: Namespace,
+    pub folder: TempDir,
+    ports: Mutex<Vec<Port>>,
+}
+
+/// The switch's end of one host's cable.
+#[derive(Clone)]
+pub(crate) struct Port {
+    pub host: String,
+    pub host_number: u8,
+    pub nic: u8,
+    pub switch: Switch,
+}
+
+impl Switches {
+    pub fn new() -> Result<Self> {
+        let namespace = Namespace::new().context(
+            "can't create a network namespace; run as root, or under `unshare --map-root-user --net`",
+        )?;
+        namespace
+            .set("ipv6/conf/default/disable_ipv6", "1")
+            .context("can't configure IPv6 in a namespace")?;
+        let mut links = Links::of(&namespace)?;
+        for switch in [Switch::First, Switch::Second] {
+            let index = bridge(switch);
+            links.add_bridge(&format!("br{index}"), index, SWITCH_MAC).context("can't create a bridge")?;
+            links.set_up(index, true)?;
+        }
+        let folder = tempfile::Builder::new().prefix("bowline-lab-").tempdir()?;
+        Ok(Self { namespace, folder, ports: Mutex::default() })
+    }
+
+    pub fn links(&self) -> Result<Links> {
+        Ok(Links::of(&self.namespace)?)
+    }
+
+    pub fn register(&self, port: Port) {
+        self.ports.lock().unwrap().push(port);
+    }
+
+    pub fn ports(&self) -> Vec<Port> {
+        self.ports.lock().unwrap().clone()
+    }
+
+    pub fn find(&self, wanted: impl Fn(&Port) -> bool) -> Option<Port> {
+        self.ports.lock().unwrap().iter().find(|port| wanted(port)).cloned()
+    }
+}
+
+impl Port {
+    /// Far from the index at the host's end: were they equal, the kernel would report carrier up to 1 s late.
+    pub fn index(&self) -> u32 {
+        1000 + 256 * u32::from(self.nic) + u32::from(self.host_number)
+    }
+
+    pub fn name(&self) -> String {
+        format!("host{}-eth{}", self.host_number, self.nic)
+    }
+
+    pub fn nic_name(&self) -> String {
+        format!("eth{}", self.nic)
+    }
+
+    pub fn nic_mac(&self) -> Mac {
+        crate::plan::mac(self.host_number, self.nic)
+    }
+
+    pub fn bridge(&self) -> u32 {
+        bridge(self.switch)
+    }
+}
+
+fn bridge(switch: Switch) -> u32 {
+    100 + switch as u32
+}
