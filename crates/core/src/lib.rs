@@ -1,6 +1,7 @@
 //! Everything in bowline that decides. Nothing here touches a socket, a disk or a clock.
 
 pub mod cluster;
+pub mod host;
 pub mod key;
 pub mod lease;
 pub mod peer;

@@ -1,1 +1,32 @@
-//! Leases.
+//! Who may hold which VIP. `docs/safety.md` gives the argument; [`Node`] is the way in.
+//!
+//! Safety rests on four parts: `timing` fits the kernel's timers inside a lease, `claimant` opens the
+//! gate only on a majority, `voter` promises an address to one run at a time, and `electorate` changes
+//! who the voters are. The other parts only choose who asks and when, or report what happened.
+
+mod action;
+mod addresses;
+mod candidate;
+mod claimant;
+mod electorate;
+mod herald;
+mod holders;
+mod lengths;
+mod message;
+mod node;
+mod plan;
+mod roster;
+mod timing;
+mod vacancies;
+mod view;
+mod voter;
+mod voter_set;
+
+pub use action::{Action, Event, Loss, Stored, Transmit};
+pub use addresses::Addresses;
+pub use message::{Ballot, Mac, Message};
+pub use node::Node;
+pub use plan::{Plan, PlannedVip};
+pub use timing::{LeaseTooShort, Timing};
+pub use view::{NodeView, View, VipView};
+pub use voter_set::{VoterSet, majority};

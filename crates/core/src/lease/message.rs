@@ -1,0 +1,110 @@
+//! What agents say to each other. Variants and fields are only ever appended: a reader skips a message
+//! that it doesn't know, and bytes after the fields that it knows.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::addresses::Addresses;
+use super::electorate::Vote;
+use super::voter_set::{SetId, VoterSet};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Message {
+    Hello(Box<Hello>),
+    Offer(Offer),
+    Request(Request),
+    Reply(Reply),
+    Release(Release),
+    Report(Report),
+}
+
+impl Message {
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("every message has an encoding")
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        postcard::from_bytes(bytes).ok()
+    }
+}
+
+/// Numbers one run's requests, in order. It is also the number of the request's ticket.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Ballot(pub u64);
+
+/// The heartbeat between a voter and every other node.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Hello {
+    pub vote: Vote,
+    /// The sender's voter set in full, for a receiver that isn't known to have it.
+    pub set: Option<VoterSet>,
+    /// Could hold a VIP now.
+    pub willing: bool,
+    /// Could grant a lease now.
+    pub ready: bool,
+    /// Changes whenever a silent node is heard again.
+    pub reunions: u32,
+    pub outsiders: Vec<(IpAddr, Mac)>,
+    /// A digest of the keys in the sender's cluster file.
+    pub roll: u64,
+    /// From a voter: a bit for each of those keys, in order, set if the node is silent.
+    pub absent: Vec<u8>,
+}
+
+/// A voter has promised these addresses to nobody, and invites the receiver to ask.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Offer {
+    /// The receiver heads the queue.
+    pub first: bool,
+    /// A node held them a moment ago, so there is no need to look for outsiders.
+    pub remembered: bool,
+    pub addresses: Addresses,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Request {
+    pub ballot: Ballot,
+    /// The set whose majority the sender will count.
+    pub voters: SetId,
+    pub lease_ms: u32,
+    /// The sender already holds these addresses.
+    pub holding: bool,
+    pub addresses: Addresses,
+}
+
+/// Grants every address of the request but those refused.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Reply {
+    pub ballot: Ballot,
+    /// Positions in the request, ascending.
+    pub refused: Vec<u16>,
+    /// At least one is promised to another node.
+    pub taken: bool,
+}
+
+/// The sender's gate is shut, and no grant up to `ballot` will open it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Release {
+    pub ballot: Ballot,
+    /// It wanted to keep the addresses and couldn't.
+    pub lost: bool,
+    pub addresses: Addresses,
+}
+
+/// Whose renewals a voter is granting.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Report {
+    pub holder: Option<crate::key::PublicKey>,
+    pub addresses: Addresses,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Mac(pub [u8; 6]);
+
+impl fmt::Display for Mac {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
+    }
+}

@@ -1,0 +1,331 @@
+//! One node's whole part in the lease protocol.
+
+mod gossip;
+mod inspect;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::action::{Action, Event, Stored, Transmit};
+use super::candidate::Candidate;
+use super::claimant::{Claimant, Jury};
+use super::electorate::Electorate;
+use super::herald::Herald;
+use super::holders::Holders;
+use super::lengths::Lengths;
+use super::message::{Mac, Message, Offer, Reply, Request};
+use super::plan::Plan;
+use super::roster::Roster;
+use super::timing::Timing;
+use super::vacancies::Vacancies;
+use super::voter::{Change, Ending, Voter};
+use super::voter_set::{VoterSet, digest, digest_keys};
+use crate::key::{PeerId, PublicKey};
+use crate::time::Instant;
+
+/// A new run grants nothing for this long, in which it meets any other run of its key.
+const CLONE_WAIT: Duration = Duration::from_millis(250);
+
+/// Feed it with `set_*` and `handle_*`, then drain `poll_action` and re-arm `poll_timeout`.
+#[derive(Clone, Debug)]
+pub struct Node {
+    me: PeerId,
+    plan: Plan,
+    roll: u64,
+    holdable: BTreeMap<IpAddr, Timing>,
+    started: Instant,
+
+    roster: Roster,
+    electorate: Electorate,
+    voter: Voter,
+    vacancies: Vacancies,
+    candidate: Candidate,
+    claimant: Claimant,
+    herald: Herald,
+    holders: Holders,
+
+    gossip: gossip::Gossip,
+    /// The latest `Action::Store`.
+    serial: u64,
+    actions: VecDeque<Action>,
+}
+
+impl Node {
+    pub fn new(me: PeerId, plan: Plan, stored: Stored, now: Instant) -> Self {
+        // Sitting out the file's lengths too covers a voter that has lost its state.
+        let mut lengths = Lengths::new(&stored.longest_lease_ms, now);
+        lengths.declare(plan.vips.iter().map(|(address, vip)| (*address, vip.lease)));
+        lengths.sit_out(now);
+        let mut node = Self {
+            me,
+            plan: Plan::default(),
+            roll: 0,
+            holdable: BTreeMap::new(),
+            started: now,
+            roster: Roster::new(me),
+            electorate: Electorate::new(me.key, stored.voters, lengths.quiet_until(), now),
+            voter: Voter::new(lengths),
+            vacancies: Vacancies::default(),
+            candidate: Candidate::default(),
+            claimant: Claimant::default(),
+            herald: Herald::default(),
+            holders: Holders::default(),
+            gossip: gossip::Gossip::default(),
+            serial: 0,
+            actions: VecDeque::new(),
+        };
+        node.set_plan(plan, now);
+        node
+    }
+
+    pub fn set_plan(&mut self, plan: Plan, now: Instant) {
+        self.voter.lengths.declare(plan.vips.iter().map(|(address, vip)| (*address, vip.lease)));
+        self.vacancies.set_plan(&plan, |address| self.voter.is_promised(address), now);
+        self.electorate.set_wish(plan.voters.clone());
+        self.roll = digest_keys(&plan.nodes);
+        self.plan = plan;
+        self.handle_membership_change(now);
+        self.settle(now);
+    }
+
+    /// The addresses that this node could fence and serve now. It hands over any other at once.
+    pub fn set_holdable(&mut self, holdable: BTreeMap<IpAddr, Timing>, now: Instant) {
+        self.claimant.set_holdable(&holdable, now);
+        self.candidate.retain(|address| holdable.contains_key(address));
+        self.holdable = holdable;
+        self.settle(now);
+        self.greet_all_if_changed(now);
+    }
+
+    /// Renews every lease without waiting for its turn, as after the kernel has lost its open gates.
+    pub fn renew(&mut self, now: Instant) {
+        self.claimant.renew(now);
+    }
+
+    /// Starts a new voter set from the file, whatever the old one does. See `docs/safety.md`.
+    pub fn force_voters(&mut self, now: Instant) {
+        self.adopt(self.electorate.forced(), now);
+        self.settle(now);
+    }
+
+    /// A session with `peer` has begun.
+    pub fn handle_connected(&mut self, peer: PeerId, now: Instant) {
+        self.hear(peer, now);
+        self.settle(now);
+    }
+
+    /// `now` must be read after the message arrived.
+    pub fn handle_message(&mut self, from: PeerId, message: Message, now: Instant) {
+        if !self.hear(from, now) {
+            return;
+        }
+        match message {
+            Message::Hello(hello) => self.handle_hello(from, *hello, now),
+            Message::Offer(offer) => self.handle_offer(from, &offer, now),
+            Message::Request(request) => self.handle_request(from, &request, now),
+            Message::Reply(reply) => self.claimant.handle_reply(from, &reply, now),
+            Message::Release(release) => self.voter.handle_release(from, &release),
+            Message::Report(report) => {
+                self.holders.handle_report(from.key, &report, &self.plan);
+                if report.holder.is_some() {
+                    self.candidate.handle_taken(&from.key, &report.addresses);
+                }
+            }
+        }
+        self.settle(now);
+    }
+
+    /// Another machine has spoken for `address` on the link.
+    pub fn handle_sighting(&mut self, address: IpAddr, mac: Mac, now: Instant) {
+        let matters = self.candidate.handle_sighting(address, now) || self.claimant.is_holding(&address);
+        if matters && self.herald.handle_sighting(address, mac, now) {
+            self.actions.push_back(Action::Report(Event::Outsider(address, mac)));
+        }
+    }
+
+    pub fn handle_stored(&mut self, serial: u64, now: Instant) {
+        if serial == self.serial {
+            self.voter.lengths.handle_stored();
+            self.electorate.handle_stored();
+            self.advance_electorate(now);
+            self.settle(now);
+        }
+    }
+
+    pub fn handle_timeout(&mut self, now: Instant) {
+        self.voter.handle_timeout(now);
+        self.settle(now);
+        self.offer(now);
+
+        let mut probe = Vec::new();
+        if let Some(voters) = self.electorate.set() {
+            let due = self.candidate.handle_timeout(voters, now);
+            self.claimant.claim(due.claim.iter().map(|address| (*address, self.holdable[address])), now);
+            probe = due.probe;
+        }
+        self.claimant.handle_timeout(now);
+        self.settle(now);
+
+        let due = self.herald.handle_timeout(now);
+        probe.extend(due.probe);
+        self.actions.extend((!due.announce.is_empty()).then_some(Action::Announce(due.announce)));
+        self.actions.extend((!probe.is_empty()).then_some(Action::Probe(probe)));
+        self.gossip(now);
+        self.settle(now);
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    pub fn poll_timeout(&self) -> Instant {
+        let timeouts = [
+            self.voter.poll_timeout(),
+            self.vacancies.poll_timeout().filter(|_| self.electorate.is_voter(&self.me.key)),
+            self.candidate.poll_timeout(),
+            self.claimant.poll_timeout(),
+            self.herald.poll_timeout(),
+            self.holders.poll_timeout(),
+        ];
+        timeouts.into_iter().flatten().fold(self.gossip.beat_at, Instant::min)
+    }
+
+    fn handle_offer(&mut self, from: PeerId, offer: &Offer, now: Instant) {
+        let Some(voters) = self.electorate.set().filter(|set| set.keys.contains(&from.key)) else { return };
+        let wanted = |address: &IpAddr| {
+            self.holdable.get(address).filter(|_| !self.claimant.is_claiming(address)).copied()
+        };
+        let jitter = digest([self.me.run.0, (now - Instant::ZERO).as_nanos() as u64].map(u64::to_le_bytes));
+        self.candidate.handle_offer(from.key, offer, voters, wanted, jitter as u8, now);
+    }
+
+    fn handle_request(&mut self, from: PeerId, request: &Request, now: Instant) {
+        if self.electorate.id() > Some(request.voters) {
+            self.greet([from], now);
+        }
+        let reply = if self.may_vote(now) && self.electorate.admits(request.voters) {
+            self.voter.handle_request(from, request, now)
+        } else {
+            Reply {
+                ballot: request.ballot,
+                refused: (0..request.addresses.len() as u16).collect(),
+                taken: false,
+            }
+        };
+        self.send(from, Message::Reply(reply));
+    }
+
+    fn offer(&mut self, now: Instant) {
+        if !self.electorate.is_voter(&self.me.key) || self.vacancies.poll_timeout().is_none_or(|at| now < at)
+        {
+            return;
+        }
+        let is_willing = |key: &&PublicKey| match **key == self.me.key {
+            true => self.is_willing(now),
+            false => self.roster.hello(key, now).is_some_and(|hello| hello.willing),
+        };
+        let willing: BTreeSet<PublicKey> = self.plan.nodes.iter().filter(is_willing).copied().collect();
+        let may_vote = self.may_vote(now);
+        let grantable = |address| may_vote && self.voter.lengths.is_ready(address, now);
+        for (key, offer) in self.vacancies.handle_timeout(&self.plan, &willing, grantable, now) {
+            if let Some(to) = self.roster.spokesman(&key, now) {
+                self.send(to, Message::Offer(offer));
+            }
+        }
+    }
+
+    fn advance_electorate(&mut self, now: Instant) {
+        let concerned = self.electorate.set().into_iter().flat_map(|set| &set.keys).chain(&self.plan.voters);
+        let readiness: BTreeMap<PublicKey, bool> =
+            concerned.filter_map(|key| Some((*key, self.readiness(key, now)?))).collect();
+        let live = readiness.keys().copied().collect();
+        let ready = readiness.iter().filter(|(_, ready)| **ready).map(|(key, _)| *key).collect();
+
+        let before = self.electorate.stance().cloned();
+        match self.electorate.advance(&live, &ready, now) {
+            Some(chosen) => self.adopt(chosen, now),
+            None if self.electorate.stance() != before.as_ref() => self.store(),
+            None => {}
+        }
+        self.greet_all_if_changed(now);
+    }
+
+    fn adopt(&mut self, set: VoterSet, now: Instant) {
+        // A set that doesn't follow from ours may share no voter with it, so leases under ours must end first.
+        let follows = |ours: &VoterSet| set.generation == ours.generation && set.step > ours.step;
+        if self.electorate.set().is_some_and(|ours| *ours < set && !follows(ours)) {
+            self.voter.lengths.sit_out(now);
+        }
+        if self.electorate.adopt(set.clone(), self.voter.promised_until()) {
+            self.actions.push_back(Action::Report(Event::Voters(set)));
+            self.store();
+            self.handle_membership_change(now);
+        }
+    }
+
+    fn handle_membership_change(&mut self, now: Instant) {
+        self.roster.retain(|key| self.plan.nodes.contains(key) || self.electorate.is_voter(key));
+        self.seat_jury(now);
+        self.advance_electorate(now);
+    }
+
+    fn seat_jury(&mut self, now: Instant) {
+        let jury = self.electorate.set().zip(self.electorate.id()).map(|(set, id)| {
+            let runs = set.keys.iter().filter_map(|key| self.roster.spokesman(key, now));
+            Jury { id, size: set.keys.len(), runs: runs.collect() }
+        });
+        self.claimant.set_jury(jury);
+    }
+
+    /// Passes on what the voter and the claimant have just done.
+    fn settle(&mut self, now: Instant) {
+        for (address, change) in self.voter.take_changes() {
+            if let Change::Ended { claimant, held: true, ending: Ending::Silence } = change {
+                self.roster.handle_silence(claimant, now);
+            }
+            self.vacancies.handle_change(address, change, now);
+            self.holders.handle_change(address, now);
+        }
+        while let Some(action) = self.claimant.poll_action() {
+            match &action {
+                Action::Hold(addresses) => self.herald.hold(addresses, now),
+                Action::Drop(addresses, _) => self.herald.forget(addresses),
+                _ => {}
+            }
+            self.actions.push_back(action);
+        }
+        if self.voter.lengths.take_changed() {
+            self.store();
+        }
+    }
+
+    fn store(&mut self) {
+        self.serial += 1;
+        let state = Stored {
+            voters: self.electorate.stance().cloned(),
+            longest_lease_ms: self.voter.lengths.to_store(),
+        };
+        self.actions.push_back(Action::Store { serial: self.serial, state });
+    }
+
+    fn send(&mut self, to: PeerId, message: Message) {
+        self.actions.push_back(Action::Send(Transmit { to, message, everywhere: false }));
+    }
+
+    fn may_vote(&self, now: Instant) -> bool {
+        now >= self.started + CLONE_WAIT && !self.roster.is_cloned(&self.me.key, now)
+    }
+
+    fn is_willing(&self, now: Instant) -> bool {
+        !self.holdable.is_empty() && !self.roster.is_cloned(&self.me.key, now)
+    }
+
+    /// Whether a node could grant a lease now. `None` if it is silent or cloned.
+    fn readiness(&self, key: &PublicKey, now: Instant) -> Option<bool> {
+        if *key != self.me.key {
+            return self.roster.hello(key, now).map(|hello| hello.ready);
+        }
+        (!self.roster.is_cloned(key, now)).then_some(self.gossip.ready)
+    }
+}
