@@ -1,4 +1,9 @@
 //! The kernel's side of bowline: netlink, nftables, packets and namespaces. All `unsafe` is here.
 
+pub mod fence;
+pub mod interfaces;
+pub mod neighbours;
 pub mod netlink;
+mod nft;
 pub mod sandbox;
+pub mod schedule;

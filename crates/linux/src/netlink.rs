@@ -47,9 +47,7 @@ impl Netlink {
             self.encode(message, flags, &mut bytes);
         }
         if bytes.len() > DATAGRAM {
-            // Forcing needs privilege in the machine's own user namespace; a container gets the plain limit.
-            sockopt::set_socket_send_buffer_size_force(&self.socket, bytes.len())
-                .or_else(|_| sockopt::set_socket_send_buffer_size(&self.socket, bytes.len()))?;
+            grow_buffers(&self.socket, bytes.len())?;
         }
         self.socket.send(&bytes, 0)?;
 
@@ -60,6 +58,26 @@ impl Netlink {
             }
         })?;
         verdict.and(if overrun { Err(rustix::io::Errno::NOBUFS.into()) } else { Ok(()) })
+    }
+
+    /// Asks for one object.
+    pub fn get<M: NetlinkSerializable, T>(
+        &mut self,
+        request: M,
+        read: impl Fn(&Frame<'_>) -> Option<T>,
+    ) -> io::Result<T> {
+        let mut bytes = Vec::new();
+        self.encode(request, 0, &mut bytes);
+        self.socket.send(&bytes, 0)?;
+        let mut answer = Ok(None);
+        self.receive(RecvFlags::empty(), |frame| {
+            answer = if frame.message_type() == NLMSG_ERROR {
+                status(frame).map(|()| None)
+            } else {
+                Ok(read(frame))
+            };
+        })?;
+        answer?.ok_or(io::ErrorKind::InvalidData.into())
     }
 
     /// Lists all objects of a kind, as they were at one instant.
@@ -153,6 +171,16 @@ impl AsFd for Netlink {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
+}
+
+/// Sizes both of a socket's buffers. Without privilege in the machine's own user namespace, the system's
+/// limit applies.
+pub fn grow_buffers(socket: impl AsFd, bytes: usize) -> io::Result<()> {
+    sockopt::set_socket_send_buffer_size_force(&socket, bytes)
+        .or_else(|_| sockopt::set_socket_send_buffer_size(&socket, bytes))?;
+    sockopt::set_socket_recv_buffer_size_force(&socket, bytes)
+        .or_else(|_| sockopt::set_socket_recv_buffer_size(&socket, bytes))?;
+    Ok(())
 }
 
 /// One message from the kernel, not yet decoded.

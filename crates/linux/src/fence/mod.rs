@@ -1,0 +1,166 @@
+//! The fence: nftables rules that silence a VIP unless its lease is live. See `docs/fence.md`.
+//!
+//! [`Fence`] installs the rules by transaction, which is rare and may be slow. [`Gate`] works them by
+//! datagram, which takes microseconds and no lock.
+
+mod command;
+mod gate;
+mod rules;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::Ipv4Addr;
+
+use bowline_core::lease::Timing;
+pub use command::Secret;
+pub use gate::Gate;
+
+use crate::netlink::Netlink;
+use crate::nft::{self, Chain, Family, Table, Transaction};
+
+/// What the rules depend on.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Layout {
+    pub timings: BTreeSet<Timing>,
+    /// Each interface that can answer ARP, by index.
+    pub links: BTreeMap<u32, String>,
+    pub vips: BTreeSet<Ipv4Addr>,
+}
+
+/// What only some kernels have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Features {
+    /// From Linux 5.16. It also stops an announcement that a stalled agent sends too late.
+    pub egress_hook: bool,
+    /// It covers a new interface before the agent has seen it.
+    pub arp_family: bool,
+}
+
+/// Every table exists twice. An owned one survives `nft flush ruleset`, a plain one survives the agent.
+pub struct Fence {
+    netlink: Netlink,
+    secret: Secret,
+    features: Features,
+    tables: Vec<Installed>,
+    /// The last layout installed, and the ruleset's generation when it was found whole.
+    checked: Option<(Layout, u32)>,
+}
+
+struct Installed {
+    table: Table,
+    chains: BTreeMap<String, Chain>,
+}
+
+impl Features {
+    pub fn detect() -> io::Result<Self> {
+        let mut netlink = Netlink::netfilter()?;
+        let mut has = |family, hook| {
+            let table = Table { family, name: "bowline-trial".into(), owned: false };
+            let mut trial = Transaction::default();
+            trial.add_table(&table);
+            trial.add_chain(&table, "trial", Some(&hook));
+            match trial.rehearse(&mut netlink) {
+                Err(error) if matches!(error.raw_os_error(), Some(libc::EOPNOTSUPP | libc::ENOENT)) => {
+                    Ok(false)
+                }
+                other => other.map(|()| true),
+            }
+        };
+        Ok(Self {
+            egress_hook: has(Family::NetDev, rules::link_hook("lo", true))?,
+            arp_family: has(Family::ARP, rules::arp_hook())?,
+        })
+    }
+}
+
+impl Fence {
+    pub fn new(cluster: &str, secret: Secret, features: Features) -> io::Result<Self> {
+        let families =
+            [Family::Inet, Family::NetDev].into_iter().chain(features.arp_family.then_some(Family::ARP));
+        let tables = families.flat_map(|family| {
+            [(true, format!("bowline-{cluster}-live")), (false, format!("bowline-{cluster}"))].map(
+                |(owned, name)| Installed { table: Table { family, name, owned }, chains: BTreeMap::new() },
+            )
+        });
+        Ok(Self { netlink: Netlink::netfilter()?, secret, features, tables: tables.collect(), checked: None })
+    }
+
+    /// Makes the kernel match `layout`, with no transaction if it does. Returns whether a table had to be
+    /// made anew, which leaves it with no address fenced and no gate open.
+    ///
+    /// The first call replaces what an earlier run left, so remove that run's addresses before it.
+    pub fn install(&mut self, layout: &Layout) -> io::Result<bool> {
+        let generation = nft::generation(&mut self.netlink)?;
+        let before = self.checked.as_ref().map(|(layout, _)| layout);
+        if self.checked.as_ref().is_some_and(|checked| checked.1 == generation && checked.0 == *layout) {
+            return Ok(false);
+        }
+
+        let mut transaction = Transaction::default();
+        let mut anew = false;
+        let mut after = Vec::new();
+        for installed in &self.tables {
+            let table = &installed.table;
+            let wanted = rules::chains(table.family, layout, self.secret, self.features);
+            let mut present = nft::count_rules(&mut self.netlink, table)?;
+            // An owned table is never made anew: it is what fences the addresses meanwhile.
+            let fresh = before.is_none() || (!table.owned && installed.is_damaged(&wanted, &present));
+            if fresh {
+                transaction.delete_table(table);
+                transaction.add_table(table);
+                rules::sets(table.family).iter().for_each(|set| transaction.add_set(table, set));
+                present.clear();
+                anew = true;
+            }
+            if table.family == Family::ARP
+                && (fresh || before.is_some_and(|before| before.vips != layout.vips))
+            {
+                let keys: Vec<Vec<u8>> = layout.vips.iter().map(|vip| vip.octets().into()).collect();
+                transaction.replace_elements(table, rules::VIPS.name, &keys);
+            }
+            installed.update(&wanted, &present, &mut transaction);
+            after.push(wanted);
+        }
+        transaction.commit(&mut self.netlink)?;
+
+        for (installed, chains) in self.tables.iter_mut().zip(after) {
+            installed.chains = chains;
+        }
+        self.checked = Some((layout.clone(), generation));
+        Ok(anew)
+    }
+
+    /// Call only once every VIP is off its interface.
+    pub fn remove(mut self) -> io::Result<()> {
+        let mut transaction = Transaction::default();
+        self.tables.iter().for_each(|installed| transaction.delete_table(&installed.table));
+        transaction.commit(&mut self.netlink)
+    }
+}
+
+impl Installed {
+    fn is_damaged(&self, wanted: &BTreeMap<String, Chain>, present: &BTreeMap<String, usize>) -> bool {
+        let mut kept = self.chains.iter().filter(|(name, _)| wanted.contains_key(*name));
+        kept.any(|(name, chain)| present.get(name) != Some(&chain.rules.len()))
+    }
+
+    /// Only hooks go out of use, so no rule refers to a chain that is deleted.
+    fn update(
+        &self,
+        wanted: &BTreeMap<String, Chain>,
+        present: &BTreeMap<String, usize>,
+        transaction: &mut Transaction,
+    ) {
+        for name in present.keys().filter(|name| !wanted.contains_key(*name)) {
+            transaction.delete_chain(&self.table, name);
+        }
+        for (name, chain) in wanted.iter().filter(|(name, _)| !present.contains_key(*name)) {
+            transaction.add_chain(&self.table, name, chain.hook.as_ref());
+        }
+        for (name, chain) in wanted {
+            if !present.contains_key(name) || self.chains.get(name) != Some(chain) {
+                transaction.replace_rules(&self.table, name, &chain.rules);
+            }
+        }
+    }
+}

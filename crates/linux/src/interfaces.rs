@@ -1,0 +1,181 @@
+//! Reads and watches the machine's interfaces, and puts VIPs on them.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use bowline_core::host::{Host, Link};
+use bowline_core::lease::Mac;
+use ipnet::IpNet;
+use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE, NlasIterator};
+use netlink_packet_route::address::{
+    AddressAttribute, AddressFlags, AddressMessage, AddressScope, CacheInfo,
+};
+use netlink_packet_route::link::{LinkFlags, LinkHeader, LinkLayerType, LinkMessage};
+use netlink_packet_route::neighbour::{NeighbourAttribute, NeighbourMessage};
+use netlink_packet_route::{AddressFamily, RouteNetlinkMessage};
+
+use crate::netlink::{Frame, Netlink, decode};
+
+/// The size of `struct ifinfomsg`.
+const LINK_HEADER: usize = 16;
+
+pub struct Interfaces {
+    requests: Netlink,
+    notifications: Netlink,
+    tag: u32,
+}
+
+/// A VIP on the interface with this index.
+pub type Placed = (IpAddr, u32);
+
+#[derive(Default)]
+pub struct Changes {
+    /// An interface or another program's address has changed, or news was lost: `read` again.
+    pub host: bool,
+    pub removed: Vec<Placed>,
+}
+
+impl Interfaces {
+    /// `tag` marks this cluster's VIPs. It is stored as the address's metric, which has no other effect on
+    /// an address without a route.
+    pub fn open(tag: u32) -> io::Result<Self> {
+        let notifications = Netlink::route()?;
+        for group in [libc::RTNLGRP_LINK, libc::RTNLGRP_IPV4_IFADDR, libc::RTNLGRP_IPV6_IFADDR] {
+            notifications.subscribe(group)?;
+        }
+        Ok(Self { requests: Netlink::route()?, notifications, tag })
+    }
+
+    /// The machine without this cluster's VIPs, and those VIPs.
+    pub fn read(&mut self) -> io::Result<(Host, Vec<Placed>)> {
+        let links =
+            self.requests.dump_with(RouteNetlinkMessage::GetLink(LinkMessage::default()), read_link)?;
+        let mut links: BTreeMap<u32, Link> = links.into_iter().map(|link| (link.index, link)).collect();
+        let mut vips = Vec::new();
+        for message in self.requests.dump(RouteNetlinkMessage::GetAddress(AddressMessage::default()))? {
+            let RouteNetlinkMessage::NewAddress(message) = message else { continue };
+            let Some((net, link)) = network(&message).zip(links.get_mut(&message.header.index)) else {
+                continue;
+            };
+            if is_tagged(&message, self.tag) {
+                vips.push((net.addr(), link.index));
+            } else {
+                link.addresses.push(net);
+            }
+        }
+        Ok((Host { links: links.into_values().collect() }, vips))
+    }
+
+    /// What has happened since the last call. The descriptor is readable when there is something.
+    pub fn changes(&mut self) -> io::Result<Changes> {
+        let mut changes = Changes::default();
+        let overrun = self.notifications.drain(|frame| {
+            let is_address = matches!(frame.message_type(), libc::RTM_NEWADDR | libc::RTM_DELADDR);
+            match is_address.then(|| decode(frame)).flatten() {
+                Some(RouteNetlinkMessage::NewAddress(message)) if is_tagged(&message, self.tag) => {}
+                Some(RouteNetlinkMessage::DelAddress(message)) if is_tagged(&message, self.tag) => {
+                    changes.removed.extend(network(&message).map(|net| (net.addr(), message.header.index)));
+                }
+                _ => changes.host = true,
+            }
+        })?;
+        changes.host |= overrun;
+        Ok(changes)
+    }
+
+    /// Adds a VIP or renews its lifetime. Its scope (IPv4) or deprecation (IPv6) keeps the kernel from
+    /// choosing it as a source, and Talos from taking it for the node's own address.
+    pub fn add(&mut self, vip: Placed, lifetime_seconds: u32) -> io::Result<()> {
+        let mut message = address_message(vip);
+        let mut lifetimes = CacheInfo::default();
+        lifetimes.ifa_valid = lifetime_seconds;
+        let no_detection = if vip.0.is_ipv6() { AddressFlags::Nodad } else { AddressFlags::empty() };
+        message.header.scope = AddressScope::Host;
+        message.attributes.extend([
+            AddressAttribute::CacheInfo(lifetimes),
+            AddressAttribute::Flags(AddressFlags::Noprefixroute | no_detection),
+            AddressAttribute::RoutePriority(self.tag),
+        ]);
+        self.requests.batch([(RouteNetlinkMessage::NewAddress(message), NLM_F_CREATE | NLM_F_REPLACE)])
+    }
+
+    /// Succeeds if the VIP is gone afterwards.
+    pub fn remove(&mut self, vip: Placed) -> io::Result<()> {
+        absent(self.requests.request(RouteNetlinkMessage::DelAddress(address_message(vip)), 0))
+    }
+
+    /// Forgets who held the VIP before. The kernel ignores announcements of an address that it has, so that
+    /// entry would still be there, and wrong, when the VIP moves on.
+    pub fn forget_neighbour(&mut self, (address, index): Placed) -> io::Result<()> {
+        let mut message = NeighbourMessage::default();
+        message.header.family = family(address);
+        message.header.ifindex = index;
+        message.attributes.push(NeighbourAttribute::Destination(address.into()));
+        absent(self.requests.request(RouteNetlinkMessage::DelNeighbour(message), 0))
+    }
+}
+
+impl AsFd for Interfaces {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.notifications.as_fd()
+    }
+}
+
+/// Reads only the attributes needed, so that an unknown one can't hide an interface from the fence.
+fn read_link(frame: &Frame<'_>) -> Option<Link> {
+    let header = LinkHeader::parse(frame.payload()).ok()?;
+    let uses_arp = header.link_layer_type == LinkLayerType::Ether && !header.flags.contains(LinkFlags::Noarp);
+    let mut link = Link {
+        index: header.index,
+        running: header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp),
+        loopback: header.flags.contains(LinkFlags::Loopback),
+        ..Link::default()
+    };
+    for attribute in NlasIterator::new(frame.payload().get(LINK_HEADER..)?).flatten() {
+        match attribute.kind() {
+            libc::IFLA_IFNAME => {
+                link.name = String::from_utf8_lossy(attribute.value()).trim_end_matches('\0').into()
+            }
+            libc::IFLA_ADDRESS if uses_arp => link.mac = attribute.value().try_into().ok().map(Mac),
+            libc::IFLA_MASTER => link.enslaved = true,
+            _ => {}
+        }
+    }
+    Some(link)
+}
+
+/// On a point-to-point link, `Address` is the far end.
+fn network(message: &AddressMessage) -> Option<IpNet> {
+    let addresses = message.attributes.iter().filter_map(|attribute| match attribute {
+        AddressAttribute::Local(address) => Some((0, *address)),
+        AddressAttribute::Address(address) => Some((1, *address)),
+        _ => None,
+    });
+    IpNet::new(addresses.min()?.1, message.header.prefix_len).ok()
+}
+
+fn is_tagged(message: &AddressMessage, tag: u32) -> bool {
+    message.attributes.contains(&AddressAttribute::RoutePriority(tag))
+}
+
+fn address_message((address, index): Placed) -> AddressMessage {
+    let mut message = AddressMessage::default();
+    message.header.family = family(address);
+    message.header.prefix_len = IpNet::from(address).prefix_len();
+    message.header.index = index;
+    message.attributes = vec![AddressAttribute::Local(address), AddressAttribute::Address(address)];
+    message
+}
+
+fn family(address: IpAddr) -> AddressFamily {
+    if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
+}
+
+fn absent(result: io::Result<()>) -> io::Result<()> {
+    match result.as_ref().err().and_then(io::Error::raw_os_error) {
+        Some(libc::EADDRNOTAVAIL | libc::ENODEV | libc::ENOENT | libc::ENXIO) => Ok(()),
+        _ => result,
+    }
+}
