@@ -173,11 +173,11 @@ impl Host {
     /// Boots with the same disk, MACs and addresses, and no other kernel state. Starts no program.
     pub fn power_on(&self) -> Result<()> {
         ensure!(self.0.processes.lock().unwrap().is_empty(), "{self} is not powered off");
+        // The old namespace would take its cables with it, but only some time after it is dropped.
+        let mut links = self.0.switches.links()?;
+        self.ports().iter().try_for_each(|port| links.delete(port.index()))?;
         *self.0.namespace.lock().unwrap() = boot()?;
-        self.ports().iter().try_for_each(|port| {
-            self.0.switches.links()?.delete(port.index())?;
-            self.attach(port)
-        })
+        self.ports().iter().try_for_each(|port| self.attach(port))
     }
 
     pub(crate) fn number(&self) -> u8 {

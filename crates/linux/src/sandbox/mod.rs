@@ -9,7 +9,7 @@ mod tap;
 use std::io;
 
 pub use links::{Links, Mac, Veth};
-pub use namespace::{Namespace, isolate_process};
+pub use namespace::{Namespace, cover_with_memory, isolate_process};
 pub use tap::{Captured, Tap};
 
 /// Puts the calling thread ahead of all ordinary ones. Needs `CAP_SYS_NICE` or an `RLIMIT_RTPRIO`.

@@ -78,9 +78,9 @@ impl AsFd for Namespace {
     }
 }
 
-/// Gives this process an empty network and an empty folder in memory over `scratch`, both of which vanish
-/// with it. Without privilege it first becomes root of a new user namespace, which needs it to have one thread.
-pub fn isolate_process(scratch: &Path) -> io::Result<()> {
+/// Gives this process an empty network and mounts of its own. Without privilege it first becomes root of a
+/// new user namespace, which needs it to have one thread.
+pub fn isolate_process() -> io::Result<()> {
     let private = UnshareFlags::NEWNET | UnshareFlags::NEWNS;
     if unshare(private).is_err() {
         let (user, group) = (geteuid().as_raw(), getegid().as_raw());
@@ -90,8 +90,12 @@ pub fn isolate_process(scratch: &Path) -> io::Result<()> {
         fs::write("/proc/self/gid_map", format!("0 {group} 1"))?;
         unshare(private)?;
     }
-    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-    Ok(rustix::mount::mount("tmpfs", scratch, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, None)?)
+    Ok(rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?)
+}
+
+/// Lays an empty folder in memory over `folder`. After [`isolate_process`], it vanishes with the process.
+pub fn cover_with_memory(folder: &Path) -> io::Result<()> {
+    Ok(rustix::mount::mount("tmpfs", folder, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, None)?)
 }
 
 fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
