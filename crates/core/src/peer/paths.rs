@@ -1,0 +1,130 @@
+//! The addresses at which one run has been proved reachable, and which of them is best.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+
+use super::pace::Backoff;
+use super::{Paths, Rejected};
+use crate::time::Instant;
+
+/// Three links, each with IPv4 and IPv6.
+pub const MAX_PATHS: usize = 6;
+/// Knocks that a path may miss, once another has answered, before it is dropped.
+const TRIES: u32 = 5;
+const RIVAL_KNOCK_PAUSE: Duration = Duration::from_millis(20);
+
+pub struct PathSet {
+    /// Never empty; the best comes first.
+    paths: Vec<Path>,
+    /// Where the peer's newest datagram came from, if not from the best path. That shows only that the way
+    /// here works, so it takes an answer to make it the best.
+    rival: Option<SocketAddr>,
+    next_rival_knock: Instant,
+    check: Option<Backoff>,
+    /// When the latest check began. Older proof counts for nothing.
+    doubted: Instant,
+}
+
+struct Path {
+    address: SocketAddr,
+    /// When we sent the latest greeting that came back from it.
+    proved: Instant,
+}
+
+impl PathSet {
+    pub fn new(address: SocketAddr, proved: Instant) -> Self {
+        let paths = vec![Path { address, proved }];
+        Self { paths, rival: None, next_rival_knock: Instant::ZERO, check: None, doubted: Instant::ZERO }
+    }
+
+    pub fn contains(&self, address: SocketAddr) -> bool {
+        self.paths.iter().any(|path| path.address == address)
+    }
+
+    /// While a known path rivals the best, either may be the dead one, so `Best` takes both.
+    pub fn select(&self, paths: Paths) -> impl Iterator<Item = SocketAddr> {
+        let addresses = self.paths.iter().map(|path| path.address).enumerate();
+        addresses
+            .filter(move |(rank, address)| paths == Paths::All || *rank == 0 || self.rival == Some(*address))
+            .map(|(_, address)| address)
+    }
+
+    pub fn for_display(&self) -> SocketAddr {
+        let is_routable = |address: &SocketAddr| match address.ip() {
+            IpAddr::V4(ip) => !ip.is_link_local(),
+            IpAddr::V6(ip) => !ip.is_unicast_link_local(),
+        };
+        self.select(Paths::All).find(is_routable).unwrap_or(self.paths[0].address)
+    }
+
+    /// Notes the source of the peer's newest datagram. Returns whether to knock there.
+    pub fn heard_from(&mut self, source: SocketAddr, now: Instant) -> bool {
+        self.rival = Some(source).filter(|source| *source != self.paths[0].address);
+        let should_knock = self.rival.is_some() && now >= self.next_rival_knock;
+        if should_knock {
+            self.next_rival_knock = now + RIVAL_KNOCK_PAUSE;
+        }
+        should_knock
+    }
+
+    /// Notes that the peer echoed what we sent to `address` at `sent`.
+    pub fn prove(&mut self, address: SocketAddr, sent: Instant, now: Instant) -> Result<(), Rejected> {
+        let known = self.paths.iter().position(|path| path.address == address);
+        if sent < self.doubted || known.is_some_and(|index| sent <= self.paths[index].proved) {
+            return Err(Rejected);
+        }
+        let is_first_of_check = !self.is_any_proved();
+        let index = known.unwrap_or_else(|| self.add(address));
+        self.paths[index].proved = sent;
+        if is_first_of_check || self.rival.take_if(|rival| *rival == address).is_some() {
+            self.paths[..=index].rotate_right(1);
+        }
+        if is_first_of_check && let Some(check) = &mut self.check {
+            // After a partition, the other paths get all their tries from now on.
+            *check = Backoff::starting(check.due.min(now + RIVAL_KNOCK_PAUSE));
+        }
+        Ok(())
+    }
+
+    /// Starts to knock on every path. The first to answer becomes the best.
+    pub fn start_check(&mut self, at: Instant) {
+        self.check = Some(Backoff::starting(at));
+        self.doubted = at;
+    }
+
+    pub fn check_due(&self) -> Option<Instant> {
+        self.check.map(|check| check.due)
+    }
+
+    /// Returns where to knock now. While no path answers, the check goes on and none is dropped.
+    pub fn advance_check(&mut self, rng: &mut StdRng, now: Instant) -> Vec<SocketAddr> {
+        if !self.check.as_mut().is_some_and(|check| check.fire(rng, now)) {
+            return Vec::new();
+        }
+        if self.is_any_proved() && self.check.is_some_and(|check| check.tries > TRIES) {
+            self.paths.retain(|path| path.proved >= self.doubted);
+        }
+        let unproved = self.paths.iter().filter(|path| path.proved < self.doubted);
+        let addresses: Vec<_> = unproved.map(|path| path.address).collect();
+        if addresses.is_empty() {
+            self.check = None;
+        }
+        addresses
+    }
+
+    fn is_any_proved(&self) -> bool {
+        self.paths.iter().any(|path| path.proved >= self.doubted)
+    }
+
+    fn add(&mut self, address: SocketAddr) -> usize {
+        if self.paths.len() == MAX_PATHS
+            && let Some(stalest) = (1..MAX_PATHS).min_by_key(|index| self.paths[*index].proved)
+        {
+            self.paths.remove(stalest);
+        }
+        self.paths.push(Path { address, proved: Instant::ZERO });
+        self.paths.len() - 1
+    }
+}
