@@ -11,6 +11,8 @@ mod paths;
 mod remote;
 mod run;
 mod session;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -208,7 +210,7 @@ impl Peers {
         if kind == Kind::Beacon {
             signed.verify(&self.local.cluster)?;
             let remote = &self.remotes[&number];
-            if is_own || !remote.is_news(&self.local, sent.run, from) {
+            if is_own || !remote.is_news(&self.local, sent.run, from, now) {
                 return Ok(());
             }
         } else if is_own {

@@ -88,9 +88,10 @@ impl Remote {
     }
 
     /// Whether a beacon from `run` at `source` is worth a knock.
-    pub fn is_news(&self, local: &Local, run: RunId, source: SocketAddr) -> bool {
+    pub fn is_news(&self, local: &Local, run: RunId, source: SocketAddr, now: Instant) -> bool {
+        let known = self.runs.iter().find(|known| known.party.id.run == run);
         (self.is_of_interest() || self.contact.key == local.id.key)
-            && !self.runs.iter().any(|known| known.party.id.run == run && known.paths.contains(source))
+            && known.is_none_or(|known| !known.paths.contains(source) || now - known.heard >= QUIET)
     }
 
     pub fn found_at(&self) -> Option<SocketAddr> {
