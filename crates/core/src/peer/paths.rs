@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use rand::RngExt;
 use rand::rngs::StdRng;
 
 use super::pace::Backoff;
@@ -14,6 +15,8 @@ pub const MAX_PATHS: usize = 6;
 /// Knocks that a path may miss, once another has answered, before it is dropped.
 const TRIES: u32 = 5;
 const RIVAL_KNOCK_PAUSE: Duration = Duration::from_millis(20);
+/// Two ends that send at the same moments would swap two known paths for ever, were it not for a random pause.
+const LONGEST_SWITCH_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct PathSet {
     /// Never empty; the best comes first.
@@ -22,6 +25,7 @@ pub struct PathSet {
     /// here works, so it takes an answer to make it the best.
     rival: Option<SocketAddr>,
     next_rival_knock: Instant,
+    next_switch: Instant,
     check: Option<Backoff>,
     /// When the latest check began. Older proof counts for nothing.
     doubted: Instant,
@@ -34,9 +38,15 @@ struct Path {
 }
 
 impl PathSet {
-    pub fn new(address: SocketAddr, proved: Instant) -> Self {
-        let paths = vec![Path { address, proved }];
-        Self { paths, rival: None, next_rival_knock: Instant::ZERO, check: None, doubted: Instant::ZERO }
+    pub fn new(address: SocketAddr) -> Self {
+        Self {
+            paths: vec![Path { address, proved: Instant::ZERO }],
+            rival: None,
+            next_rival_knock: Instant::ZERO,
+            next_switch: Instant::ZERO,
+            check: None,
+            doubted: Instant::ZERO,
+        }
     }
 
     pub fn contains(&self, address: SocketAddr) -> bool {
@@ -60,13 +70,19 @@ impl PathSet {
     }
 
     /// Notes the source of the peer's newest datagram. Returns whether to knock there.
-    pub fn heard_from(&mut self, source: SocketAddr, now: Instant) -> bool {
+    pub fn heard_from(&mut self, source: SocketAddr, rng: &mut StdRng, now: Instant) -> bool {
         self.rival = Some(source).filter(|source| *source != self.paths[0].address);
-        let should_knock = self.rival.is_some() && now >= self.next_rival_knock;
-        if should_knock {
-            self.next_rival_knock = now + RIVAL_KNOCK_PAUSE;
+        if self.rival.is_none() || now < self.next_rival_knock {
+            return false;
         }
-        should_knock
+        if self.contains(source) {
+            if now < self.next_switch {
+                return false;
+            }
+            self.next_switch = now + rng.random_range(Duration::ZERO..LONGEST_SWITCH_PAUSE);
+        }
+        self.next_rival_knock = now + RIVAL_KNOCK_PAUSE;
+        true
     }
 
     /// Notes that the peer echoed what we sent to `address` at `sent`.

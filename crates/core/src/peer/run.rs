@@ -44,7 +44,7 @@ impl Run {
     pub fn new(party: Party, echo: &Stamp, now: Instant) -> Self {
         Self {
             party,
-            paths: PathSet::new(echo.to, Instant::ZERO),
+            paths: PathSet::new(echo.to),
             heard: now,
             sessions: Vec::new(),
             handshake: None,
@@ -137,7 +137,7 @@ impl Run {
             local.connected.push_back(self.party.id);
         }
         self.heard = now;
-        if opened.is_newest && self.paths.heard_from(from, now) {
+        if opened.is_newest && self.paths.heard_from(from, &mut local.rng, now) {
             local.knock(&self.party.tag_key, from, now);
         }
         if opened.content == Some(Content::Ping) {

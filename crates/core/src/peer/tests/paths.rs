@@ -34,11 +34,20 @@ fn all_takes_every_path_and_arrives_once() {
 }
 
 #[test]
-fn both_ends_settle_on_one_path() {
+fn both_ends_settle_on_one_path_even_if_they_send_at_the_same_moments() {
     for seed in SEEDS {
         let mut net = Net::settled(seed, 2, &[1, 2]);
-        net.run(ms(10_000));
-        assert_eq!(sent(&net, KNOCK), 0);
+        net.hosts.iter_mut().for_each(|host| host.chatters = false);
+        // Each end checks its paths, and takes whichever answers first.
+        (0..2).for_each(|host| net.renumber(host, vec![v4(1, host), v4(2, host)]));
+        for round in 0..100 {
+            if round == 50 {
+                net.wire.clear();
+            }
+            net.run(ms(200));
+            assert!(net.carries(0, 1));
+        }
+        assert_eq!(sent(&net, KNOCK), 0, "seed {seed}");
         assert_eq!(targets(&mut net, Paths::Best).len(), 1);
     }
 }
