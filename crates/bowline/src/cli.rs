@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use clap::Parser as _;
 
-use crate::commands::{demo, init, keygen};
+use crate::commands::{demo, force_voters, init, keygen, status};
 
 /// Keeps the addresses of a self-hosted Kubernetes cluster where they belong.
 #[derive(clap::Parser)]
@@ -26,6 +26,12 @@ enum Command {
     Keygen(keygen::Args),
     /// Write a cluster file
     Init(init::Args),
+    /// Run the daemon; SIGHUP reloads the cluster file, SIGTERM hands over and stops
+    Agent,
+    /// Show who holds what, and what the cluster can survive
+    Status,
+    /// Start a new voter set from the cluster file, when a majority is gone for good
+    ForceVoters(force_voters::Args),
 }
 
 #[derive(Clone, clap::Args)]
@@ -63,6 +69,9 @@ pub enum Failure {
     /// Exit status 2: wrong usage or unreadable input.
     #[error("{0}")]
     Usage(String),
+    /// Exit status 1, after output that has said why.
+    #[error("")]
+    Shown,
 }
 
 impl Failure {
@@ -81,9 +90,14 @@ pub fn main() -> ExitCode {
         Command::Demo(args) => demo::run(&common, args),
         Command::Keygen(args) => keygen::run(&common, args),
         Command::Init(args) => init::run(&common, args),
+        Command::Agent => crate::agent::run(&common),
+        Command::Status => status::run(&common),
+        Command::ForceVoters(args) => force_voters::run(&common, args),
     };
     let Err(failure) = outcome else { return ExitCode::SUCCESS };
-    eprintln!("{failure}");
+    if !matches!(failure, Failure::Shown) {
+        eprintln!("{failure}");
+    }
     ExitCode::from(if matches!(failure, Failure::Usage(_)) { 2 } else { 1 })
 }
 

@@ -1,7 +1,10 @@
 //! The `bowline` program. Its interface is the command line, not this library.
 
+mod agent;
 mod cli;
 mod commands;
+mod control;
 mod files;
+mod status;
 
 pub use cli::main;

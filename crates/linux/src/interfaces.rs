@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use bowline_core::host::{Host, Link};
-use bowline_core::lease::Mac;
+use bowline_core::lease::{Mac, digest};
 use ipnet::IpNet;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE, NlasIterator};
 use netlink_packet_route::address::{
@@ -38,9 +38,10 @@ pub struct Changes {
 }
 
 impl Interfaces {
-    /// `tag` marks this cluster's VIPs. It is stored as the address's metric, which has no other effect on
-    /// an address without a route.
-    pub fn open(tag: u32) -> io::Result<Self> {
+    /// A cluster's VIPs are known by their metric, which is made from its name and has no other effect on an
+    /// address without a route.
+    pub fn open(cluster: &str) -> io::Result<Self> {
+        let tag = 1 << 30 | digest([cluster]) as u32 >> 2;
         let notifications = Netlink::route()?;
         for group in [libc::RTNLGRP_LINK, libc::RTNLGRP_IPV4_IFADDR, libc::RTNLGRP_IPV6_IFADDR] {
             notifications.subscribe(group)?;

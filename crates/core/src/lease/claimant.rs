@@ -186,6 +186,10 @@ impl Claimant {
         self.claims.get(address).is_some_and(|claim| claim.open_until.is_some())
     }
 
+    pub fn is_open(&self, address: &IpAddr, now: Instant) -> bool {
+        self.claims.get(address).is_some_and(|claim| claim.open_until > Some(now))
+    }
+
     /// How often a VIP's gate may have shut between two renewals.
     pub fn gate_closures(&self) -> u64 {
         self.gate_closures

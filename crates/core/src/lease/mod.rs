@@ -29,4 +29,4 @@ pub use node::Node;
 pub use plan::{Plan, PlannedVip};
 pub use timing::{LeaseTooShort, Timing};
 pub use view::{NodeView, View, VipView};
-pub use voter_set::{VoterSet, majority};
+pub use voter_set::{VoterSet, digest, majority};

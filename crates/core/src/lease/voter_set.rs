@@ -47,7 +47,8 @@ pub(super) fn digest_keys(keys: &BTreeSet<PublicKey>) -> u64 {
     digest(keys.iter().map(|key| key.0))
 }
 
-pub(super) fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> u64 {
+/// The same in every version, for things that nodes or runs compare.
+pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> u64 {
     let hash = parts.into_iter().fold(Blake2s256::new(), Blake2s256::chain_update).finalize();
     hash.iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte))
 }

@@ -9,7 +9,7 @@ mod rules;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use bowline_core::lease::Timing;
 pub use command::Secret;
@@ -49,6 +49,12 @@ pub struct Fence {
 struct Installed {
     table: Table,
     chains: BTreeMap<String, Chain>,
+}
+
+impl Layout {
+    pub fn covers(&self, vip: &IpAddr, link: u32) -> bool {
+        self.links.contains_key(&link) && !matches!(vip, IpAddr::V4(vip) if !self.vips.contains(vip))
+    }
 }
 
 impl Features {

@@ -167,7 +167,9 @@ impl Node {
         self.claimant.handle_timeout(now);
         self.settle(now);
 
-        let due = self.herald.handle_timeout(now);
+        let mut due = self.herald.handle_timeout(now);
+        // A holder that wakes from a stall may have been replaced, and not every kernel would stop it.
+        due.announce.retain(|address| self.claimant.is_open(address, now));
         probe.extend(due.probe);
         self.actions.extend((!due.announce.is_empty()).then_some(Action::Announce(due.announce)));
         self.actions.extend((!probe.is_empty()).then_some(Action::Probe(probe)));

@@ -1,0 +1,271 @@
+//! The lease thread. It touches only its UDP sockets and the gate, and hands all slow work to others.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsFd as _;
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+use std::time::Duration;
+
+use bowline_core::key::{PeerId, PrivateKey, RunId};
+use bowline_core::lease::{Action, Mac, Message, Node, Stored, Timing, Transmit};
+use bowline_core::peer::{Contact, MAX_DATAGRAM, Paths, Peers};
+use bowline_core::time::Instant;
+use bowline_linux::fence::{Gate, Layout};
+use bowline_linux::schedule::now;
+
+use super::disk::Write;
+use super::inbox::{Inbox, wait};
+use super::log;
+use super::setup::Setup;
+use super::site::{Survey, Task};
+use super::wire::Wire;
+use crate::status::Facts;
+
+/// Timers get their turn after this many datagrams, however many more are waiting.
+const DATAGRAMS_AT_ONCE: usize = 128;
+/// A stopping node goes on voting until its VIPs have new holders, for at most this long.
+const HANDOVER: Duration = Duration::from_millis(500);
+
+pub enum Input {
+    Survey(Survey),
+    /// `anew` if the kernel has lost its open gates.
+    Fence {
+        installed: Option<Layout>,
+        anew: bool,
+    },
+    Sightings(Vec<(IpAddr, Mac)>),
+    Stored(u64),
+    Inspect(SyncSender<(Arc<Setup>, Facts)>),
+    ForceVoters,
+    Stop,
+}
+
+pub struct Leases {
+    me: PeerId,
+    node: Node,
+    peers: Peers,
+    wire: Wire,
+    gate: Gate,
+    survey: Survey,
+    fence: Option<Layout>,
+    holdable: BTreeMap<IpAddr, Timing>,
+    /// What is being handed over, and when to stop waiting.
+    stopping: Option<(BTreeSet<IpAddr>, Instant)>,
+    site: Inbox<Task>,
+    disk: Inbox<Write>,
+}
+
+impl Leases {
+    pub fn new(
+        setup: Arc<Setup>,
+        (key, stored): (PrivateKey, Stored),
+        (wire, gate): (Wire, Gate),
+        site: Inbox<Task>,
+        disk: Inbox<Write>,
+    ) -> Self {
+        let me = PeerId { key: key.public(), run: RunId(rand::random()) };
+        let mut leases = Self {
+            me,
+            node: Node::new(me, setup.plan.clone(), stored, now()),
+            peers: Peers::new(&setup.cluster().name, key, me.run, rand::random(), now()),
+            wire,
+            gate,
+            survey: Survey { setup, homes: BTreeMap::new(), beacons: Vec::new() },
+            fence: None,
+            holdable: BTreeMap::new(),
+            stopping: None,
+            site,
+            disk,
+        };
+        leases.update_contacts();
+        leases
+    }
+
+    pub fn serve(mut self, inbox: &Inbox<Input>) {
+        // One byte more than any peer sends, so that a longer datagram isn't cut to a valid length.
+        let mut buffer = [0; MAX_DATAGRAM + 1];
+        while !self.has_stopped() {
+            let due = self.run_timers();
+            let descriptors: Vec<_> = self.wire.descriptors().chain([inbox.as_fd()]).collect();
+            let mut readable = wait(&descriptors, Some(due - now()));
+
+            if readable.pop() == Some(true) {
+                inbox.take().into_iter().for_each(|input| self.handle(input));
+            }
+            for socket in (0..readable.len()).filter(|socket| readable[*socket]) {
+                for _ in 0..DATAGRAMS_AT_ONCE {
+                    let Some((from, datagram)) = self.wire.receive(socket, &mut buffer) else { break };
+                    self.handle_datagram(from, datagram);
+                }
+            }
+        }
+    }
+
+    /// Returns when the next is due.
+    fn run_timers(&mut self) -> Instant {
+        if self.peers.poll_timeout().is_some_and(|at| at <= now()) {
+            self.peers.handle_timeout(now());
+        }
+        if self.node.poll_timeout() <= now() {
+            self.node.handle_timeout(now());
+        }
+        self.act();
+        let others =
+            self.peers.poll_timeout().into_iter().chain(self.stopping.as_ref().map(|stopping| stopping.1));
+        others.fold(self.node.poll_timeout(), Instant::min)
+    }
+
+    fn handle_datagram(&mut self, from: SocketAddr, datagram: &[u8]) {
+        let received = self.peers.handle_datagram(from, datagram, now());
+        while let Some(peer) = self.peers.poll_connected() {
+            self.node.handle_connected(peer, now());
+        }
+        if let Some((peer, message)) =
+            received.and_then(|(peer, bytes)| Some((peer, Message::decode(&bytes)?)))
+        {
+            self.node.handle_message(peer, message, now());
+        }
+        self.act();
+    }
+
+    fn handle(&mut self, input: Input) {
+        match input {
+            Input::Survey(survey) => self.handle_survey(survey),
+            Input::Fence { installed, anew } => {
+                self.fence = installed;
+                self.update_holdable();
+                if anew {
+                    self.node.renew(now());
+                    self.site.post(Task::FenceAgain);
+                }
+            }
+            Input::Sightings(sightings) => {
+                sightings
+                    .into_iter()
+                    .for_each(|(address, mac)| self.node.handle_sighting(address, mac, now()));
+            }
+            Input::Stored(serial) => self.node.handle_stored(serial, now()),
+            Input::Inspect(reply) => {
+                let view = self.node.view(now());
+                let found_at = view
+                    .nodes
+                    .keys()
+                    .filter_map(|key| Some((*key, self.peers.found_at(key)?.ip())))
+                    .collect();
+                let facts = Facts { view, found_at, rejected_datagrams: self.peers.rejected() };
+                let _ = reply.try_send((self.survey.setup.clone(), facts));
+            }
+            Input::ForceVoters => self.node.force_voters(now()),
+            Input::Stop => {
+                self.stopping = Some((self.node.held(), now() + HANDOVER));
+                self.update_holdable();
+            }
+        }
+        self.act();
+    }
+
+    fn handle_survey(&mut self, survey: Survey) {
+        let before = std::mem::replace(&mut self.survey, survey);
+        if before.beacons != self.survey.beacons {
+            self.peers.set_beacon_targets(self.survey.beacons.clone(), now());
+        }
+        if !Arc::ptr_eq(&before.setup, &self.survey.setup) {
+            self.node.set_plan(self.survey.setup.plan.clone(), now());
+            self.update_contacts();
+        }
+        // A VIP whose interface has changed is given up, and so is placed and announced afresh.
+        let place =
+            |survey: &Survey, address: &IpAddr| survey.homes.get(address).map(|home| (home.index, home.mac));
+        let count = self.holdable.len();
+        self.holdable.retain(|address, _| place(&before, address) == place(&self.survey, address));
+        if self.holdable.len() != count {
+            self.node.set_holdable(self.holdable.clone(), now());
+        }
+        self.update_holdable();
+    }
+
+    /// A VIP can be held once the fence covers it. It keeps its old timing until the fence has the new one.
+    fn update_holdable(&mut self) {
+        let fence = self.fence.as_ref().filter(|_| self.stopping.is_none());
+        let holdable = self.survey.homes.iter().filter_map(|(address, home)| {
+            let fence = fence.filter(|fence| fence.covers(address, home.index))?;
+            let timing =
+                self.survey.setup.timings.get(address).filter(|timing| fence.timings.contains(timing));
+            Some((*address, *timing.or(self.holdable.get(address))?))
+        });
+        self.holdable = holdable.collect();
+        self.node.set_holdable(self.holdable.clone(), now());
+    }
+
+    fn update_contacts(&mut self) {
+        let cluster = self.survey.setup.cluster();
+        let declared: BTreeMap<_, _> =
+            cluster.nodes.iter().filter_map(|node| node.key.zip(node.address)).collect();
+        let contacts = self.node.contacts().into_iter().map(|(key, wanted)| Contact {
+            key,
+            wanted,
+            declared: declared.get(&key).map(|address| (*address, cluster.peer_port).into()),
+        });
+        self.peers.set_contacts(contacts.collect(), now());
+    }
+
+    fn act(&mut self) {
+        while let Some(action) = self.node.poll_action() {
+            log::action(&action, self.survey.setup.cluster());
+            // When the gate fails, leases run out, and the fence's thread finds the reason.
+            match action {
+                Action::Send(transmit) => self.send([transmit]),
+                Action::Ask { ballot, timing, then } => {
+                    if self.gate.start_ticket(ballot, timing).is_ok() {
+                        self.send(then);
+                    }
+                }
+                Action::Open { ballot, timing, addresses } => {
+                    drop(self.gate.open(ballot, timing, &addresses))
+                }
+                Action::Shut { addresses, then } => {
+                    if self.gate.shut(&addresses).is_ok() {
+                        self.send(then);
+                    }
+                }
+                Action::Hold(addresses) => self.site.post(Task::Hold(addresses)),
+                Action::Drop(addresses, _) => self.site.post(Task::Drop(addresses)),
+                Action::Announce(addresses) => self.site.post(Task::Announce(addresses)),
+                Action::Probe(addresses) => self.site.post(Task::Probe(addresses)),
+                Action::Store { serial, state } => self.disk.post(Write::State { serial, state }),
+                Action::Report(bowline_core::lease::Event::Voters(_)) => self.update_contacts(),
+                Action::Report(_) => {}
+            }
+        }
+        self.flush();
+    }
+
+    fn send(&mut self, transmits: impl IntoIterator<Item = Transmit>) {
+        for Transmit { to, message, everywhere } in transmits {
+            if to == self.me {
+                self.node.handle_message(to, message, now());
+            } else {
+                self.peers.send(
+                    to,
+                    &message.encode(),
+                    if everywhere { Paths::All } else { Paths::Best },
+                    now(),
+                );
+                self.flush();
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        while let Some((to, datagram)) = self.peers.poll_transmit() {
+            self.wire.send(to, &datagram);
+        }
+    }
+
+    fn has_stopped(&self) -> bool {
+        self.stopping.as_ref().is_some_and(|(addresses, deadline)| {
+            *deadline <= now() || addresses.iter().all(|address| self.node.holder(address, now()).is_some())
+        })
+    }
+}

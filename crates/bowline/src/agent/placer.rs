@@ -1,0 +1,123 @@
+//! Keeps held VIPs on their interfaces. A VIP is fenced before it is added, and until it is removed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use bowline_core::host::Host;
+use bowline_linux::fence::Gate;
+use bowline_linux::interfaces::{Interfaces, Placed};
+
+/// Renewing an address costs the kernel time for every other, so each so many add a second to the
+/// lifetime of all but the endpoint's.
+const VIPS_PER_SECOND_OF_LIFE: usize = 50;
+/// Time for a renewal to open a new fence's gates, which would otherwise silence a healthy holder.
+const REOPENING: Duration = Duration::from_millis(20);
+
+pub struct Placer {
+    interfaces: Interfaces,
+    gate: Gate,
+    held: BTreeMap<IpAddr, Held>,
+    /// A removal failed, so the fence must outlive this run.
+    littered: bool,
+}
+
+struct Held {
+    index: u32,
+    endpoint: bool,
+    new: bool,
+    add_at: Instant,
+}
+
+impl Placer {
+    /// Removes the VIPs of a run that was killed, whose fence is about to be replaced.
+    pub fn new(mut interfaces: Interfaces, gate: Gate) -> io::Result<Self> {
+        for stale in interfaces.read()?.1 {
+            interfaces.remove(stale)?;
+        }
+        Ok(Self { interfaces, gate, held: BTreeMap::new(), littered: false })
+    }
+
+    pub fn hold(&mut self, address: IpAddr, index: u32, endpoint: bool) {
+        self.held.insert(address, Held { index, endpoint, new: true, add_at: Instant::now() });
+    }
+
+    pub fn release(&mut self, addresses: &[IpAddr]) {
+        let mut gone = Vec::new();
+        for (address, held) in addresses.iter().filter_map(|address| self.held.remove_entry(address)) {
+            match self.interfaces.remove((address, held.index)) {
+                Ok(()) => gone.push(address),
+                Err(_) => self.littered = true,
+            }
+        }
+        // An address that stays fenced harms nothing while the node doesn't have it.
+        let _ = self.gate.unfence(&gone);
+    }
+
+    /// Returns whether no VIP is left on the machine.
+    pub fn release_all(&mut self) -> bool {
+        self.release(&self.held.keys().copied().collect::<Vec<_>>());
+        !self.littered
+    }
+
+    pub fn fence_again(&mut self) {
+        let at = Instant::now() + REOPENING;
+        self.held.values_mut().for_each(|held| held.add_at = at);
+    }
+
+    /// Adds the VIPs that are new, missing or due for renewal. Gives up those that the kernel refuses.
+    pub fn place(&mut self) -> Vec<(IpAddr, io::ErrorKind)> {
+        let now = Instant::now();
+        let due: Vec<IpAddr> =
+            self.held.iter().filter(|(_, held)| held.add_at <= now).map(|(a, _)| *a).collect();
+        let crowded = 1 + (self.held.len() / VIPS_PER_SECOND_OF_LIFE) as u32;
+        let fenced = self.gate.fence(&due).map_err(|error| error.kind());
+
+        let mut refused = Vec::new();
+        for (&address, held) in self.held.iter_mut().filter(|(_, held)| held.add_at <= now) {
+            let seconds = if held.endpoint { 1 } else { crowded };
+            let added = fenced
+                .and_then(|()| self.interfaces.add((address, held.index), seconds).map_err(|e| e.kind()));
+            refused.extend(added.err().map(|error| (address, error)));
+            held.add_at = now + Duration::from_millis(400) * seconds;
+            if std::mem::take(&mut held.new) {
+                // At worst, the entry goes stale by itself.
+                let _ = self.interfaces.forget_neighbour((address, held.index));
+            }
+        }
+        self.release(&refused.iter().map(|(address, _)| *address).collect::<Vec<_>>());
+        refused
+    }
+
+    pub fn poll_timeout(&self) -> Option<Instant> {
+        self.held.values().map(|held| held.add_at).min()
+    }
+
+    /// Reads the kernel's news. The descriptor is readable when there is some.
+    pub fn has_host_changed(&mut self) -> bool {
+        let Ok(changes) = self.interfaces.changes() else { return true };
+        for (address, _) in changes.removed {
+            self.held.entry(address).and_modify(|held| held.add_at = Instant::now());
+        }
+        changes.host
+    }
+
+    pub fn read_host(&mut self) -> io::Result<Host> {
+        let (host, present) = self.interfaces.read()?;
+        let present: BTreeSet<Placed> = present.into_iter().collect();
+        for (_, held) in
+            self.held.iter_mut().filter(|(address, held)| !present.contains(&(**address, held.index)))
+        {
+            held.add_at = Instant::now();
+        }
+        Ok(host)
+    }
+}
+
+impl AsFd for Placer {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.interfaces.as_fd()
+    }
+}

@@ -1,0 +1,70 @@
+//! Answers the command line on the control socket.
+
+use std::fs::Permissions;
+use std::io;
+use std::os::unix::fs::{FileTypeExt as _, PermissionsExt as _};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::mpsc::sync_channel;
+use std::time::Duration;
+
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use super::inbox::Inbox;
+use super::leases::Input;
+use super::troubles::Troubles;
+use crate::control::{self, Request, Response};
+use crate::files;
+use crate::status::Status;
+
+const BACKLOG: i32 = 64;
+
+pub struct Server {
+    pub leases: Inbox<Input>,
+    pub troubles: Troubles,
+}
+
+/// Only the agent's own user may connect. A socket that a dead agent left is replaced; nothing else is.
+pub fn listen(path: &Path) -> io::Result<UnixListener> {
+    files::create_folder(files::folder_of(path), 0o755)?;
+    let is_socket = path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket());
+    if is_socket
+        && UnixStream::connect(path).is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    {
+        std::fs::remove_file(path)?;
+    }
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.bind(&SockAddr::unix(path)?)?;
+    std::fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
+impl Server {
+    pub fn serve(self, listener: &UnixListener) {
+        for stream in listener.incoming() {
+            match stream {
+                // A client that has gone needs no answer.
+                Ok(stream) => drop(control::answer(&stream, |request| self.handle(request))),
+                Err(_) => std::thread::sleep(Duration::from_millis(100)),
+            }
+        }
+    }
+
+    fn handle(&self, request: Request) -> Result<Response, String> {
+        let mut status = self.status()?;
+        if request == Request::ForceVoters {
+            status.check_force()?;
+            self.leases.post(Input::ForceVoters);
+            status = self.status()?;
+        }
+        Ok(Response::Status(status))
+    }
+
+    fn status(&self) -> Result<Status, String> {
+        let (reply, answer) = sync_channel(1);
+        self.leases.post(Input::Inspect(reply));
+        let (setup, facts) = answer.recv_timeout(control::TIMEOUT).map_err(|_| "the agent is stopping")?;
+        Ok(Status::new(setup.cluster(), &setup.node, &facts, self.troubles.list()))
+    }
+}

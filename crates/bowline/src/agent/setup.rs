@@ -1,0 +1,69 @@
+//! A cluster file, checked against this node.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use bowline_core::cluster::{Cluster, Mistake, Node, Vip};
+use bowline_core::host::Host;
+use bowline_core::key::PublicKey;
+use bowline_core::lease::{Plan, Timing};
+use bowline_linux::schedule;
+
+use crate::cli::Failure;
+use crate::files::ClusterFile;
+
+const MISTAKES_SHOWN: usize = 5;
+
+pub struct Setup {
+    pub file: ClusterFile,
+    pub node: Node,
+    pub plan: Plan,
+    /// For each VIP that this node may hold.
+    pub timings: BTreeMap<IpAddr, Timing>,
+}
+
+impl Setup {
+    /// A VIP that is new since `accepted` must have a network here. For any other, a missing network is an
+    /// outage and not a mistake, and this node's vote is still needed.
+    pub fn new(
+        file: ClusterFile,
+        key: &PublicKey,
+        host: &Host,
+        accepted: Option<&Cluster>,
+    ) -> Result<Self, Failure> {
+        let node = file.cluster.own_node(key).map_err(|mistakes| file.refuse(&mistakes))?.clone();
+        let known: BTreeSet<_> =
+            accepted.iter().flat_map(|old| &old.vips).map(|v| (v.address, &v.interface)).collect();
+        let tick = schedule::tick();
+
+        let (mut timings, mut mistakes) = (BTreeMap::new(), Vec::new());
+        for vip in file.cluster.vips.iter().filter(|vip| vip.may_be_held_by(&node)) {
+            match Timing::new(vip.lease, tick) {
+                Ok(timing) => timings.extend([(vip.address, timing)]),
+                Err(short) => mistakes.push(Mistake::new(
+                    format!("the lease of {} is too short for {}", vip.address, node.name),
+                    Some(vip.span.clone()),
+                    format!("{short}; raise `lease`"),
+                )),
+            }
+            if host.is_online() && !known.contains(&(vip.address, &vip.interface)) {
+                let homeless = host.home(vip, &node).err().filter(|why| why.is_mistake());
+                mistakes.extend(homeless.map(|why| host.explain(&why, vip, &node)));
+            }
+        }
+        if !mistakes.is_empty() {
+            mistakes.truncate(MISTAKES_SHOWN);
+            return Err(file.refuse(&mistakes));
+        }
+        Ok(Self { plan: Plan::from(&file.cluster), file, node, timings })
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.file.cluster
+    }
+
+    /// The VIPs that this node may hold.
+    pub fn vips(&self) -> impl Iterator<Item = &Vip> {
+        self.cluster().vips.iter().filter(|vip| self.timings.contains_key(&vip.address))
+    }
+}

@@ -1,0 +1,224 @@
+//! The thread that follows the machine's interfaces and speaks on the link. All of that can wait for the
+//! kernel's routing lock, which is why the lease thread does none of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsFd as _;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bowline_core::cluster::ENDPOINT;
+use bowline_core::host::{Home, Host};
+use bowline_linux::fence::Layout;
+use bowline_linux::neighbours::Neighbours;
+
+use super::fencer::Order;
+use super::inbox::{Inbox, wait};
+use super::leases::Input;
+use super::placer::Placer;
+use super::setup::Setup;
+use super::troubles::{Topic, Troubles};
+
+/// Each VIP's sightings are passed on no more often than this, whatever floods the link.
+const SIGHTING_PAUSE: Duration = Duration::from_millis(20);
+const PACKETS_AT_ONCE: usize = 256;
+/// After the kernel has refused a VIP or a list of interfaces.
+const RETRY: Duration = Duration::from_secs(2);
+const TROUBLES_SHOWN: usize = 5;
+
+pub enum Task {
+    Setup(Arc<Setup>),
+    Hold(Vec<IpAddr>),
+    Drop(Vec<IpAddr>),
+    Announce(Vec<IpAddr>),
+    Probe(Vec<IpAddr>),
+    /// The fence has been made anew, and knows no address.
+    FenceAgain,
+    Stop,
+}
+
+/// What a cluster file comes to on this machine, as it is now.
+#[derive(Clone)]
+pub struct Survey {
+    pub setup: Arc<Setup>,
+    pub homes: BTreeMap<IpAddr, Home>,
+    pub beacons: Vec<SocketAddr>,
+}
+
+pub struct Site {
+    placer: Placer,
+    neighbours: Option<Neighbours>,
+    host: Host,
+    survey: Survey,
+    layout: Layout,
+    refused: BTreeMap<IpAddr, String>,
+    survey_at: Option<Instant>,
+    sighted: BTreeMap<IpAddr, Instant>,
+    leases: Inbox<Input>,
+    fencer: Inbox<Order>,
+    troubles: Troubles,
+}
+
+impl Site {
+    pub fn new(
+        placer: Placer,
+        setup: Arc<Setup>,
+        leases: Inbox<Input>,
+        fencer: Inbox<Order>,
+        troubles: Troubles,
+    ) -> Self {
+        Self {
+            placer,
+            neighbours: None,
+            host: Host::default(),
+            survey: Survey { setup, homes: BTreeMap::new(), beacons: Vec::new() },
+            layout: Layout::default(),
+            refused: BTreeMap::new(),
+            survey_at: Some(Instant::now()),
+            sighted: BTreeMap::new(),
+            leases,
+            fencer,
+            troubles,
+        }
+    }
+
+    pub fn serve(mut self, inbox: &Inbox<Task>) {
+        loop {
+            let packets = self.neighbours.iter().flat_map(Neighbours::descriptors);
+            let descriptors: Vec<_> =
+                [inbox.as_fd(), self.placer.as_fd()].into_iter().chain(packets).collect();
+            let timeout = self.placer.poll_timeout().into_iter().chain(self.survey_at).min();
+            let readable = wait(&descriptors, timeout.map(|at| at.saturating_duration_since(Instant::now())));
+
+            for task in if readable[0] { inbox.take() } else { Vec::new() } {
+                if !self.handle(task) {
+                    return;
+                }
+            }
+            if self.survey_at.take_if(|at| *at <= Instant::now()).is_some() {
+                self.refused.clear();
+                self.survey();
+            } else if readable[1] && self.placer.has_host_changed() {
+                self.survey();
+            }
+            self.place();
+            if readable[2..].contains(&true) {
+                self.pass_on_sightings();
+            }
+        }
+    }
+
+    /// Returns whether to go on.
+    fn handle(&mut self, task: Task) -> bool {
+        match task {
+            Task::Setup(setup) => {
+                self.survey.setup = setup;
+                self.survey();
+            }
+            Task::Hold(addresses) => {
+                let cluster = self.survey.setup.cluster();
+                let endpoint: Vec<_> =
+                    cluster.vips.iter().take_while(|vip| vip.name == ENDPOINT).map(|v| v.address).collect();
+                for (address, home) in addresses.iter().filter_map(|a| Some((a, self.survey.homes.get(a)?))) {
+                    self.placer.hold(*address, home.index, endpoint.contains(address));
+                }
+                self.place();
+            }
+            Task::Drop(addresses) => self.placer.release(&addresses),
+            Task::Announce(addresses) => self.say(&addresses, Neighbours::announce),
+            Task::Probe(addresses) => self.say(&addresses, Neighbours::probe),
+            Task::FenceAgain => self.placer.fence_again(),
+            Task::Stop => {
+                self.fencer.post(if self.placer.release_all() { Order::Remove } else { Order::Leave });
+                return false;
+            }
+        }
+        true
+    }
+
+    fn place(&mut self) {
+        let refused = self.placer.place();
+        if refused.is_empty() {
+            return;
+        }
+        let explain = |address, error| {
+            format!("the kernel won't take {address}, so this node doesn't hold it: {error}.")
+        };
+        self.refused.extend(refused.into_iter().map(|(address, error)| (address, explain(address, error))));
+        self.survey_at = Some(Instant::now() + RETRY);
+        self.survey();
+    }
+
+    fn survey(&mut self) {
+        let read = self.placer.read_host().map(|host| self.host = host);
+        if read.is_err() {
+            self.survey_at = Some(Instant::now() + RETRY);
+        }
+        self.troubles
+            .set(Topic::Interfaces, read.err().map(|error| format!("can't list the interfaces: {error}.")));
+
+        let setup = self.survey.setup.clone();
+        if self.neighbours.is_none() && !setup.timings.is_empty() {
+            let opened = Neighbours::open().map(|neighbours| self.neighbours = Some(neighbours));
+            let remedy = "Run the agent as root, or with CAP_NET_RAW.";
+            let explain = |error| format!("can't send ARP, so this node holds no VIP: {error}. {remedy}");
+            self.troubles.set(Topic::Packets, opened.err().map(explain));
+        }
+
+        let mut homes = BTreeMap::new();
+        let mut troubles: Vec<String> = self.refused.values().take(TROUBLES_SHOWN).cloned().collect();
+        for vip in setup.vips().filter(|vip| !self.refused.contains_key(&vip.address)) {
+            match self.host.home(vip, &setup.node) {
+                Ok(home) => homes.extend(self.neighbours.is_some().then_some((vip.address, home))),
+                Err(why) if troubles.len() < TROUBLES_SHOWN => {
+                    let mistake = self.host.explain(&why, vip, &setup.node);
+                    troubles.push(format!("{}: {}.", mistake.message, mistake.help));
+                }
+                Err(_) => {}
+            }
+        }
+        self.sighted.retain(|address, _| homes.contains_key(address));
+        self.survey = Survey { homes, beacons: self.host.beacon_targets(setup.cluster().peer_port), setup };
+        self.leases.post(Input::Survey(self.survey.clone()));
+        self.troubles.set(Topic::Vips, troubles);
+        self.order_fence();
+    }
+
+    /// Old timings stay, since a holder renews with one until the voters grant its successor.
+    fn order_fence(&mut self) {
+        let timings = &self.survey.setup.timings;
+        self.layout.timings.extend(timings.values());
+        self.layout.links = self.host.answering_links().map(|link| (link.index, link.name.clone())).collect();
+        self.layout.vips = timings
+            .keys()
+            .filter_map(|vip| if let IpAddr::V4(vip) = vip { Some(*vip) } else { None })
+            .collect();
+        self.fencer.post(Order::Install(self.layout.clone()));
+    }
+
+    /// A send that fails is as a packet lost: the fence has stopped it, or the link is going down.
+    fn say(&self, addresses: &[IpAddr], send: fn(&Neighbours, IpAddr, &Home) -> std::io::Result<()>) {
+        let Some(neighbours) = &self.neighbours else { return };
+        for (address, home) in
+            addresses.iter().filter_map(|address| Some((*address, self.survey.homes.get(address)?)))
+        {
+            let _ = send(neighbours, address, home);
+        }
+    }
+
+    fn pass_on_sightings(&mut self) {
+        let own: BTreeSet<_> = self.host.links.iter().filter_map(|link| link.mac).collect();
+        let now = Instant::now();
+        let mut sightings =
+            self.neighbours.as_ref().map(|n| n.sightings(PACKETS_AT_ONCE)).unwrap_or_default();
+        sightings.retain(|(address, mac)| {
+            let due = self.sighted.get(address).is_none_or(|last| now - *last >= SIGHTING_PAUSE);
+            let news = due && self.survey.homes.contains_key(address) && !own.contains(mac);
+            self.sighted.extend(news.then_some((*address, now)));
+            news
+        });
+        if !sightings.is_empty() {
+            self.leases.post(Input::Sightings(sightings));
+        }
+    }
+}

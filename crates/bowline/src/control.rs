@@ -1,0 +1,91 @@
+//! The control socket's protocol: one line of JSON each way.
+
+use std::io::{self, BufRead as _, BufReader, ErrorKind, Read as _, Write as _};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::cli::Failure;
+use crate::status::Status;
+
+pub const TIMEOUT: Duration = Duration::from_secs(3);
+const VERSION: u32 = 1;
+const LONGEST_REQUEST: u64 = 4096;
+const LONGEST_RESPONSE: u64 = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Request {
+    Status,
+    ForceVoters,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Response {
+    Status(Status),
+    #[serde(rename = "error")]
+    Refused(String),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Envelope {
+    version: u32,
+    request: Request,
+}
+
+/// Every request is answered with the status that results.
+pub fn ask(socket: &Path, request: Request) -> Result<Status, Failure> {
+    let exchange = || {
+        let stream = UnixStream::connect(socket)?;
+        write(&stream, &Envelope { version: VERSION, request })?;
+        read(&stream, LONGEST_RESPONSE)
+    };
+    let shown = socket.display();
+    match exchange() {
+        Ok(Response::Status(status)) => Ok(status),
+        Ok(Response::Refused(why)) => Err(Failure::Failed(format!("error: {why}"))),
+        Err(error) => Err(match error.kind() {
+            ErrorKind::NotFound | ErrorKind::ConnectionRefused => Failure::failed(
+                format!("no agent is listening on {shown}"),
+                "start `bowline agent` on this node, or name its socket with --socket",
+            ),
+            ErrorKind::PermissionDenied => {
+                Failure::failed(format!("only the agent's user may use {shown}"), "run as root")
+            }
+            ErrorKind::WouldBlock => Failure::failed(
+                format!("the agent on {shown} doesn't answer"),
+                "it may be frozen; restart it",
+            ),
+            _ => {
+                Failure::failed(format!("can't talk to the agent on {shown}: {error}"), "see the agent's log")
+            }
+        }),
+    }
+}
+
+pub fn answer(
+    stream: &UnixStream,
+    handle: impl FnOnce(Request) -> Result<Response, String>,
+) -> io::Result<()> {
+    let response = match read(stream, LONGEST_REQUEST) {
+        Ok(Envelope { version: VERSION, request }) => handle(request),
+        _ => Err("the agent doesn't understand the request; restart it with this version of bowline".into()),
+    };
+    write(stream, &response.unwrap_or_else(Response::Refused))
+}
+
+fn read<T: DeserializeOwned>(stream: &UnixStream, limit: u64) -> io::Result<T> {
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    let mut line = String::new();
+    BufReader::new(stream.take(limit)).read_line(&mut line)?;
+    Ok(serde_json::from_str(&line)?)
+}
+
+fn write(mut stream: &UnixStream, value: &impl Serialize) -> io::Result<()> {
+    stream.set_write_timeout(Some(TIMEOUT))?;
+    stream.write_all(format!("{}\n", serde_json::to_string(value)?).as_bytes())
+}
