@@ -73,11 +73,15 @@ impl Candidate {
         }
     }
 
-    /// `voter` now grants these addresses to a holder.
-    pub fn handle_taken(&mut self, voter: &PublicKey, addresses: &[IpAddr]) {
+    /// `voter` now grants these addresses to a holder, which must not be taken for an outsider.
+    pub fn handle_taken(&mut self, voter: &PublicKey, addresses: &[IpAddr], voters: &VoterSet) {
         for address in addresses {
             if let Some(prospect) = self.prospects.get_mut(address) {
                 prospect.offers.remove(voter);
+                if !voters.has_majority(|key| prospect.offers.contains_key(key)) {
+                    prospect.act_at = None;
+                    prospect.unanswered_probes = 0;
+                }
             }
         }
     }

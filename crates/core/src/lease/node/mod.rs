@@ -128,8 +128,8 @@ impl Node {
             Message::Release(release) => self.voter.handle_release(from, &release),
             Message::Report(report) => {
                 self.holders.handle_report(from.key, &report, &self.plan);
-                if report.holder.is_some() {
-                    self.candidate.handle_taken(&from.key, &report.addresses);
+                if let Some(voters) = self.electorate.set().filter(|_| report.holder.is_some()) {
+                    self.candidate.handle_taken(&from.key, &report.addresses, voters);
                 }
             }
         }
