@@ -31,6 +31,10 @@ impl Node {
         if !self.plan.nodes.contains(&from.key) && !self.electorate.is_voter(&from.key) {
             return false;
         }
+        if from.key == self.me.key {
+            // The other run may have granted until now, and this one may outlive it.
+            self.voter.lengths.sit_out(now);
+        }
         let beat = if self.speaks_often_with(&from.key) { BEAT } else { BEAT * SLOW_BEATS };
         let back = self.roster.hear(from, beat, now);
         if self.electorate.is_voter(&from.key) {
