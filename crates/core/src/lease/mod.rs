@@ -16,6 +16,8 @@ mod message;
 mod node;
 mod plan;
 mod roster;
+#[cfg(test)]
+mod tests;
 mod timing;
 mod vacancies;
 mod view;

@@ -1,0 +1,37 @@
+//! The lease protocol's real code in a simulated world, and under a model checker.
+//! `docs/safety.md` says what each part shows.
+
+mod chaos;
+mod file;
+mod host;
+mod kernel;
+mod link;
+mod takeover;
+mod voters;
+mod world;
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use crate::key::PublicKey;
+
+const LEASE: Duration = ms(200);
+
+const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+const fn secs(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+/// Keys sort like their nodes' numbers.
+fn key(node: usize) -> PublicKey {
+    let mut bytes = [0x5a; 32];
+    bytes[..2].copy_from_slice(&(node as u16).to_be_bytes());
+    PublicKey(bytes)
+}
+
+fn vip(number: usize) -> IpAddr {
+    Ipv4Addr::from_bits(0x0a00_0001 + number as u32).into()
+}
