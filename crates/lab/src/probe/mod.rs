@@ -12,7 +12,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
-use bowline_linux::sandbox::run_in_real_time;
+use bowline_linux::schedule;
 
 /// Above a real-time agent's, so that one which spins can't hide from the probes.
 const PRIORITY: i32 = 60;
@@ -30,7 +30,7 @@ impl<T: Send + 'static> Ticker<T> {
         let shared = Arc::new((Mutex::new(state), AtomicBool::new(false)));
         let theirs = shared.clone();
         let thread = thread::spawn(move || {
-            run_in_real_time(PRIORITY).ok();
+            schedule::real_time(PRIORITY).ok();
             let (state, stop) = &*theirs;
             let mut rest = interval;
             loop {
