@@ -1,0 +1,90 @@
+//! The story of a pulled cable and a frozen agent.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result};
+use bowline_lab::{ClientProbe, Cluster, Lab, Node};
+
+use super::record::{Action, Event, Record, Takeover, milliseconds};
+use crate::cli::Failure;
+
+/// The pause between events, which gives each its room in the chart.
+const BEAT: Duration = Duration::from_millis(700);
+
+type Narrator<'a> = &'a dyn Fn(&str) -> Result<(), Failure>;
+
+struct Stage<'a> {
+    cluster: &'a Cluster,
+    client: ClientProbe,
+    events: Vec<Event>,
+    narrate: Narrator<'a>,
+}
+
+pub fn play(lab: Lab, narrate: Narrator<'_>) -> Result<Record> {
+    let cluster = lab.control_planes(3).build()?;
+    let vip = cluster.endpoint();
+    narrate(&format!("Three real agents share the virtual IP {vip} on a throw-away network."))?;
+    narrate("A client pings it every 1 ms. An observer asks each node for it every 2 ms.\n")?;
+    let observer = cluster.observe()?;
+    cluster.start()?;
+    let mut stage =
+        Stage { cluster: &cluster, client: cluster.client().probe(vip)?, events: vec![], narrate };
+    narrate(&format!("  {} holds it.", stage.client.wait_for_answer()?))?;
+    let began = Instant::now();
+
+    let unplugged = stage.fail_holder(Action::PullCable)?;
+    stage.act(Action::PlugIn, &unplugged)?;
+    unplugged.wait_for_status("all three nodes", |status| status["quorum"]["reachable"] == 3)?;
+    let frozen = stage.fail_holder(Action::Freeze)?;
+    stage.act(Action::Thaw, &frozen)?;
+    sleep(BEAT);
+
+    let nodes = cluster.nodes().iter().map(Node::to_string).collect();
+    let (client, timeline) = (stage.client.finish()?, observer.finish()?);
+    Ok(Record { story: "failover", vip, nodes, began, events: stage.events, client, timeline })
+}
+
+impl Stage<'_> {
+    /// Returns the node that it failed, once another serves the client.
+    fn fail_holder(&mut self, action: Action) -> Result<Node> {
+        let old = self.cluster.holder()?;
+        let at = self.act(action, &old)?;
+        self.client.wait_for_answer_from(self.cluster.wait_for_new_holder(&old)?.host())?;
+
+        let report = self.client.report();
+        let gap = report.moves().find(|gap| gap.began + gap.length > at).context("the client saw no move")?;
+        let (holder, outage) = (gap.to.clone().unwrap_or_default(), gap.length);
+        let after = gap.began + outage - at;
+        (self.narrate)(&format!(
+            "    {holder} took over {:.0} ms later. The client went {:.0} ms without an answer.",
+            milliseconds(after),
+            milliseconds(outage)
+        ))?;
+        if let Some(event) = self.events.last_mut() {
+            event.takeover = Some(Takeover { holder, after, outage });
+        }
+        Ok(old)
+    }
+
+    fn act(&mut self, action: Action, node: &Node) -> Result<Instant> {
+        sleep(BEAT);
+        (self.narrate)(&match action {
+            Action::PullCable => format!("  Pulling {node}'s cable."),
+            Action::PlugIn => format!("  Plugging {node} back in."),
+            Action::Freeze => {
+                format!("  Freezing {node}'s agent. It can't let go, so its kernel has to fall silent.")
+            }
+            Action::Thaw => format!("  Letting {node}'s agent run again."),
+        })?;
+        let at = Instant::now();
+        match action {
+            Action::PullCable => node.pull_cable(),
+            Action::PlugIn => node.reconnect(),
+            Action::Freeze => node.freeze(),
+            Action::Thaw => node.thaw(),
+        }?;
+        self.events.push(Event { at, action, node: node.to_string(), takeover: None });
+        Ok(at)
+    }
+}
