@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use bowline_core::cluster::ENDPOINT;
 use bowline_core::host::{Home, Host};
+use bowline_core::lease::Timing;
 use bowline_linux::fence::Layout;
 use bowline_linux::neighbours::Neighbours;
 
@@ -50,7 +51,7 @@ pub struct Site {
     neighbours: Option<Neighbours>,
     host: Host,
     survey: Survey,
-    layout: Layout,
+    timings: BTreeSet<Timing>,
     refused: BTreeMap<IpAddr, String>,
     survey_at: Option<Instant>,
     sighted: BTreeMap<IpAddr, Instant>,
@@ -72,7 +73,7 @@ impl Site {
             neighbours: None,
             host: Host::default(),
             survey: Survey { setup, homes: BTreeMap::new(), beacons: Vec::new() },
-            layout: Layout::default(),
+            timings: BTreeSet::new(),
             refused: BTreeMap::new(),
             survey_at: Some(Instant::now()),
             sighted: BTreeMap::new(),
@@ -187,13 +188,8 @@ impl Site {
     /// Old timings stay, since a holder renews with one until the voters grant its successor.
     fn order_fence(&mut self) {
         let timings = &self.survey.setup.timings;
-        self.layout.timings.extend(timings.values());
-        self.layout.links = self.host.answering_links().map(|link| (link.index, link.name.clone())).collect();
-        self.layout.vips = timings
-            .keys()
-            .filter_map(|vip| if let IpAddr::V4(vip) = vip { Some(*vip) } else { None })
-            .collect();
-        self.fencer.post(Order::Install(self.layout.clone()));
+        self.timings.extend(timings.values());
+        self.fencer.post(Order::Install(Layout::new(self.timings.clone(), &self.host, timings.keys())));
     }
 
     /// A send that fails is as a packet lost: the fence has stopped it, or the link is going down.

@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 
+use bowline_core::host::Host;
 use bowline_core::lease::Timing;
 pub use command::Secret;
 pub use gate::Gate;
@@ -19,12 +20,12 @@ use crate::netlink::Netlink;
 use crate::nft::{self, Chain, Family, Table, Transaction};
 
 /// What the rules depend on.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
     pub timings: BTreeSet<Timing>,
     /// Each interface that can answer ARP, by index.
-    pub links: BTreeMap<u32, String>,
-    pub vips: BTreeSet<Ipv4Addr>,
+    links: BTreeMap<u32, String>,
+    vips: BTreeSet<Ipv4Addr>,
 }
 
 /// What only some kernels have.
@@ -52,6 +53,17 @@ struct Installed {
 }
 
 impl Layout {
+    pub fn new<'a>(
+        timings: BTreeSet<Timing>,
+        host: &Host,
+        vips: impl IntoIterator<Item = &'a IpAddr>,
+    ) -> Self {
+        let links = host.answering_links().map(|link| (link.index, link.name.clone())).collect();
+        let vips =
+            vips.into_iter().filter_map(|vip| if let IpAddr::V4(vip) = vip { Some(*vip) } else { None });
+        Self { timings, links, vips: vips.collect() }
+    }
+
     pub fn covers(&self, vip: &IpAddr, link: u32) -> bool {
         self.links.contains_key(&link) && !matches!(vip, IpAddr::V4(vip) if !self.vips.contains(vip))
     }
