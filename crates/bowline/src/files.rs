@@ -120,13 +120,13 @@ pub fn write(path: &Path, contents: &[u8], mode: u32, existing: Existing) -> io:
     File::open(folder)?.sync_all()
 }
 
-/// Creates a folder with `mode`, and its missing parents with the usual one. Leaves an existing one as it is.
+/// Creates a folder with `mode`, and its missing parents with 0755. Leaves an existing one as it is.
 pub fn create_folder(folder: &Path, mode: u32) -> io::Result<()> {
     if folder.is_dir() {
         return Ok(());
     }
     let parent = folder_of(folder);
-    std::fs::create_dir_all(parent)?;
+    DirBuilder::new().recursive(true).mode(0o755).create(parent)?;
     DirBuilder::new().recursive(true).mode(mode).create(folder)?;
     File::open(parent)?.sync_all()
 }
@@ -148,4 +148,63 @@ fn read_text(path: &Path, limit: usize) -> io::Result<String> {
         let line = error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
         io::Error::new(ErrorKind::InvalidData, format!("line {line} isn't UTF-8"))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    fn read(contents: &[u8]) -> Result<ClusterFile, Failure> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, contents).unwrap();
+        ClusterFile::read(file.path())
+    }
+
+    fn usage_error<T>(outcome: Result<T, Failure>) -> String {
+        let Err(Failure::Usage(text)) = outcome else { panic!("not refused as unreadable input") };
+        text
+    }
+
+    #[test]
+    fn a_missing_file_names_the_command_that_makes_it() {
+        let empty = tempfile::tempdir().unwrap();
+        assert!(usage_error(ClusterFile::read(&empty.path().join("none"))).contains("`bowline init`"));
+        assert!(usage_error(read_key(empty.path())).contains("`bowline keygen`"));
+    }
+
+    #[test]
+    fn a_cluster_file_may_fill_its_limit_but_not_pass_it() {
+        let mut contents = b"name = 'home' #".to_vec();
+        contents.resize(MAX_FILE_BYTES, b'-');
+        assert_eq!(read(&contents).unwrap().cluster.name, "home");
+        contents.push(b'-');
+        assert!(usage_error(read(&contents)).contains("larger than 1024 KiB"));
+    }
+
+    #[test]
+    fn another_encoding_is_refused_with_its_line() {
+        assert!(usage_error(read(b"name = 'home'\n# caf\xe9\n")).contains("line 2 isn't UTF-8"));
+    }
+
+    #[test]
+    fn a_later_mistake_is_shown_in_the_file() {
+        let file = read(b"name = 'home'\n").unwrap();
+        let text = file.refuse(&[Mistake::new("wrong", Some(7..13), "mend it")]).to_string();
+        assert!(text.contains(&format!("{}:1:8", file.path.display())), "{text}");
+    }
+
+    #[test]
+    fn replacing_swaps_in_a_private_file_and_leaves_no_draft() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("state");
+        fs::write(&path, "old").unwrap();
+        let reader = File::open(&path).unwrap();
+        replace(&path, b"new").unwrap();
+        assert_eq!(io::read_to_string(reader).unwrap(), "old");
+        assert_eq!(fs::read_to_string(&path).unwrap(), "new");
+        assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    }
 }

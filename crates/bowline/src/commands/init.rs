@@ -1,10 +1,198 @@
-//! `bowline init`.
+//! `bowline init`: write a cluster file from flags.
 
-use crate::cli::{Common, Failure};
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::num::NonZeroU16;
+use std::path::Path;
 
+use bowline_core::cluster::{self, Cluster, DEFAULT_ENDPOINT_PORT, DEFAULT_LEASE, DEFAULT_PEER_PORT, Role};
+use toml::Value;
+
+use crate::cli::{self, Common, Failure, Format};
+use crate::files::{self, Existing};
+
+const NODE_FIELDS: [&str; 7] = ["name", "role", "key", "address", "zone", "ssh", "interface"];
+
+// Values stay text, for the cluster file's reader to judge: it has the rules, and never echoes a private key.
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "Example:\n  \
+    bowline init --name home --endpoint 192.168.1.50 \\\n    \
+    --node cp1,key=KEY1 --node cp2,key=KEY2 --node cp3,key=KEY3")]
+pub struct Args {
+    /// The cluster's name
+    #[arg(long)]
+    name: String,
+    /// The control plane's VIP; give an IPv4 and an IPv6 address for dual stack
+    #[arg(long, value_name = "ADDR", value_delimiter = ',')]
+    endpoint: Vec<String>,
+    /// The Kubernetes API's port on the endpoint [default: 6443]
+    #[arg(long, requires = "endpoint")]
+    port: Option<NonZeroU16>,
+    /// The longest that a dead holder keeps a VIP [default: 200ms]
+    #[arg(long, value_name = "TIME")]
+    lease: Option<String>,
+    /// The UDP port on which agents talk to each other [default: 6744]
+    #[arg(long, value_name = "PORT")]
+    peer_port: Option<NonZeroU16>,
+    /// A node; repeat for each. Fields: name, role (control-plane by default, worker or witness), key,
+    /// address, zone, ssh, interface
+    #[arg(long, required = true, value_name = "NAME[,FIELD=VALUE...]")]
+    node: Vec<String>,
+    /// A further VIP; repeat for each
+    #[arg(long, value_name = "NAME=ADDR[,ADDR]")]
+    vip: Vec<String>,
+    /// Overwrite the cluster file if it exists
+    #[arg(long)]
+    force: bool,
+    /// Print the file instead of writing it
+    #[arg(long)]
+    dry_run: bool,
+}
 
-pub fn run(_: &Common, _: Args) -> Result<(), Failure> {
-    Err(Failure::Usage("init is not available".into()))
+pub fn run(common: &Common, args: Args) -> Result<(), Failure> {
+    let text = compose(&args)?;
+    let cluster = Cluster::parse(&text).map_err(|mistakes| {
+        let report = cluster::render(&mistakes, "(the file that these flags describe)", &text);
+        Failure::Usage(format!("{report}\n\nNothing was written. Correct the flags and run it again."))
+    })?;
+    if !args.dry_run {
+        save(&common.config, &text, if args.force { Existing::Replace } else { Existing::Keep })?;
+    }
+    match common.format {
+        Format::Json => cli::print(serde_json::json!({
+            "path": common.config.to_string_lossy(),
+            "written": !args.dry_run,
+            "contents": text,
+        })),
+        Format::Text if args.dry_run => cli::print(text.trim_end()),
+        Format::Text => cli::print(next_steps(&common.config, &cluster)),
+    }
+}
+
+fn compose(args: &Args) -> Result<String, Failure> {
+    let port = |port: NonZeroU16| Value::from(i64::from(port.get()));
+    let default_lease = humantime::format_duration(DEFAULT_LEASE).to_string();
+    let mut lines = vec![
+        "# bowline's cluster file. It is the same on every node, and holds no secret.".to_owned(),
+        setting("name", args.name.as_str()),
+        optional("lease", args.lease.as_deref(), default_lease, "the longest that a dead holder keeps a VIP"),
+        optional(
+            "peer_port",
+            args.peer_port.map(port),
+            i64::from(DEFAULT_PEER_PORT),
+            "UDP, between the nodes",
+        ),
+    ];
+    if !args.endpoint.is_empty() {
+        lines.extend([
+            String::new(),
+            commented("[endpoint]", "the control plane's VIP, the one in every kubeconfig"),
+            addresses(args.endpoint.iter().map(String::as_str)),
+            optional("port", args.port.map(port), i64::from(DEFAULT_ENDPOINT_PORT), "of the Kubernetes API"),
+        ]);
+    }
+    for (flag, number) in args.node.iter().zip(1..) {
+        let fields = node_fields(flag).map_err(|fault| {
+            let help = format!(
+                "write it like --node cp1,key=KEY,zone=pve1; its fields are {}",
+                NODE_FIELDS.join(", ")
+            );
+            Failure::usage(format!("--node number {number} {fault}"), help)
+        })?;
+        lines.push("\n[[node]]".to_owned());
+        lines.extend(NODE_FIELDS.iter().filter_map(|&field| match fields.get(field) {
+            Some(&value) => Some(setting(field, value)),
+            None if field == "key" => {
+                Some(commented("# key = \"\"", "what `bowline keygen` prints on this node"))
+            }
+            None => None,
+        }));
+    }
+    for (flag, number) in args.vip.iter().zip(1..) {
+        let (name, list) = flag.split_once('=').ok_or_else(|| {
+            let fault = format!("--vip number {number} needs a name and an address");
+            Failure::usage(fault, "write it like --vip db=192.168.1.60")
+        })?;
+        lines.extend(["\n[[vip]]".to_owned(), setting("name", name.trim()), addresses(list.split(','))]);
+    }
+    Ok(lines.join("\n") + "\n")
+}
+
+/// The error quotes nothing of the flag, in which a private key may have been pasted.
+fn node_fields(flag: &str) -> Result<BTreeMap<&str, &str>, String> {
+    let mut fields = BTreeMap::new();
+    for (part, number) in flag.split(',').zip(1..) {
+        let (field, value) = match part.split_once('=') {
+            Some((field, value)) if NODE_FIELDS.contains(&field.trim()) => (field.trim(), value),
+            None if number == 1 => ("name", part),
+            _ => return Err(format!("has no known FIELD=VALUE as its part {number}")),
+        };
+        if fields.insert(field, value.trim()).is_some() {
+            return Err(format!("gives `{field}` twice"));
+        }
+    }
+    fields.entry("role").or_insert(Role::ControlPlane.as_str());
+    Ok(fields)
+}
+
+fn addresses<'a>(list: impl Iterator<Item = &'a str>) -> String {
+    match list.map(str::trim).collect::<Vec<_>>()[..] {
+        [address] => setting("address", address),
+        ref several => setting("address", several.to_vec()),
+    }
+}
+
+/// A setting that wasn't given appears as a comment, with its default.
+fn optional(key: &str, given: Option<impl Into<Value>>, default: impl Into<Value>, comment: &str) -> String {
+    let line = given.map_or_else(|| format!("# {}", setting(key, default)), |value| setting(key, value));
+    commented(&line, comment)
+}
+
+fn setting(key: &str, value: impl Into<Value>) -> String {
+    format!("{key} = {}", value.into())
+}
+
+fn commented(line: &str, comment: &str) -> String {
+    format!("{line:23} # {comment}")
+}
+
+fn save(path: &Path, text: &str, existing: Existing) -> Result<(), Failure> {
+    let shown = path.display();
+    if path.exists() && !path.is_file() {
+        let help = "name a file with --config, or print the text with --dry-run";
+        return Err(Failure::usage(format!("{shown} isn't a regular file"), help));
+    }
+    let unwritable = |error| {
+        let help = "run as root, or name another place with --config";
+        Failure::failed(format!("can't write {shown}: {error}"), help)
+    };
+    // A link, as into a git checkout, stays a link.
+    let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    files::create_folder(files::folder_of(&target), 0o755).map_err(unwritable)?;
+    files::write(&target, text.as_bytes(), 0o644, existing).map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => {
+            Failure::failed(format!("{shown} exists already"), "edit it, or overwrite it with --force")
+        }
+        _ => unwritable(error),
+    })
+}
+
+fn next_steps(path: &Path, cluster: &Cluster) -> String {
+    let keyless: Vec<_> =
+        cluster.nodes.iter().filter(|node| node.key.is_none()).map(|node| &*node.name).collect();
+    let steps = [
+        (!keyless.is_empty()).then(|| {
+            format!("Run `bowline keygen` on {}, and put each key in the file.", keyless.join(", "))
+        }),
+        (!cluster.nodes.iter().any(|node| node.role.votes()))
+            .then(|| "Add a control plane or a witness: only they can grant a VIP.".to_owned()),
+        Some("Copy the file to /etc/bowline/cluster.toml on every node.".to_owned()),
+        Some(format!(
+            "Let UDP port {} pass between the nodes, and start `bowline agent` on each.",
+            cluster.peer_port
+        )),
+        Some("See who holds what with `bowline status`.".to_owned()),
+    ];
+    let steps = steps.into_iter().flatten().zip(1..).map(|(step, number)| format!("\n  {number}. {step}"));
+    format!("Wrote {}. Next:{}", path.display(), steps.collect::<String>())
 }

@@ -57,17 +57,31 @@ fn report<'a>(mistake: &'a Mistake, path: &'a str, text: &'a str) -> Group<'a> {
             title.element(Origin::path(path).line(lines.count()).char_column(column))
         }
         Some(span) => {
-            let related = mistake
-                .related
-                .iter()
-                .map(|(span, label)| AnnotationKind::Context.span(place(span)).label(label));
-            let snippet = Snippet::source(shown).path(path).annotation(AnnotationKind::Primary.span(span));
-            title.element(snippet.annotations(related))
+            let related = mistake.related.iter().map(|(span, label)| (place(span), label));
+            // The renderer indexes every line that it is given, once for each mistake.
+            let all = related.clone().fold(span.clone(), |a, (b, _)| a.start.min(b.start)..a.end.max(b.end));
+            let lines = lines_around(shown, all);
+            let local = |span: Range<usize>| span.start - lines.start..span.end - lines.start;
+            let snippet = Snippet::source(&shown[lines.clone()])
+                .path(path)
+                .line_start(shown[..lines.start].bytes().filter(|&byte| byte == b'\n').count() + 1)
+                .annotation(AnnotationKind::Primary.span(local(span)))
+                .annotations(
+                    related.map(|(span, label)| AnnotationKind::Context.span(local(span)).label(label)),
+                );
+            title.element(snippet)
         }
     };
     located
         .elements(mistake.notes.iter().map(|note| Level::NOTE.no_name().message(note)))
         .element(Level::HELP.message(&mistake.help))
+}
+
+/// Widens `span` to whole lines.
+pub(super) fn lines_around(text: &str, span: Range<usize>) -> Range<usize> {
+    let [start, end] = [span.start, span.end].map(|offset| text.floor_char_boundary(offset));
+    let start = text[..start].rfind('\n').map_or(0, |newline| newline + 1);
+    start..text[end..].find('\n').map_or(text.len(), |newline| end + newline + 1)
 }
 
 /// Keeps the first mistakes of a file and counts the rest. Every open table of the file shares it.

@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use toml::Spanned;
 use toml::de::DeTable;
 
-use super::mistake::{Mistake, Mistakes};
+use super::mistake::{Mistake, Mistakes, lines_around};
 use super::table::Table;
 use super::{
     Cluster, DEFAULT_ENDPOINT_PORT, DEFAULT_LEASE, DEFAULT_PEER_PORT, ENDPOINT, MAX_FILE_BYTES,
@@ -54,8 +54,20 @@ fn document(text: &str) -> Result<DeTable<'_>, Mistake> {
     DeTable::parse(text).map(Spanned::into_inner).map_err(|error| {
         let help =
             r#"write one `key = "value"` on a line, each key once in its table, text in straight quotes"#;
-        Mistake::new(format!("invalid TOML: {}", error.message()), error.span(), help)
+        let mistake = Mistake::new(format!("invalid TOML: {}", error.message()), error.span(), help);
+        match error.span().and_then(|span| odd_space(text, span.start)) {
+            Some(space) => {
+                mistake.note(format!("this line has U+{space:04X}, which only looks like a space"))
+            }
+            None => mistake,
+        }
     })
+}
+
+/// Text copied from a web page often has a no-break space, which the quoted line wouldn't show.
+fn odd_space(text: &str, offset: usize) -> Option<u32> {
+    let line = &text[lines_around(text, offset..offset)];
+    line.chars().find(|c| c.is_whitespace() && !c.is_ascii()).map(u32::from)
 }
 
 /// Where each value that must be unique was first used.
