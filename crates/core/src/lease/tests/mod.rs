@@ -2,16 +2,22 @@
 //! `docs/safety.md` says what each part shows.
 
 mod chaos;
+mod electorate_model;
 mod file;
 mod host;
 mod kernel;
+mod lease_model;
 mod link;
 mod takeover;
 mod voters;
 mod world;
 
+use std::fmt::Debug;
+use std::hash::Hash;
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
+
+use stateright::{Checker, HasDiscoveries, Model};
 
 use crate::key::PublicKey;
 
@@ -34,4 +40,25 @@ fn key(node: usize) -> PublicKey {
 
 fn vip(number: usize) -> IpAddr {
     Ipv4Addr::from_bits(0x0a00_0001 + number as u32).into()
+}
+
+/// Visits every state. No `always` may fail, and each `sometimes` must be seen.
+fn verify<M>(model: M)
+where
+    M: Model<State: Clone + Debug + Hash + PartialEq + Send + Sync, Action: Clone + Debug + PartialEq>,
+    M: Send + Sync + 'static,
+{
+    let checker = model.checker().finish_when(HasDiscoveries::AnyFailures).spawn_dfs().join();
+    println!("{} states", checker.unique_state_count());
+    checker.assert_properties();
+}
+
+/// Searches until `property` fails, as it must with a planted bug.
+fn refute<M>(model: M, property: &'static str)
+where
+    M: Model<State: Clone + Debug + Hash + PartialEq + Send + Sync, Action: Clone + Debug + PartialEq>,
+    M: Send + Sync + 'static,
+{
+    let checker = model.checker().finish_when(HasDiscoveries::AnyFailures).spawn_dfs().join();
+    println!("{:?}", checker.assert_any_discovery(property).into_actions());
 }
