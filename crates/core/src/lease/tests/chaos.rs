@@ -188,6 +188,7 @@ impl Chaos {
             (Fault::Stalls, _) => weather.stall = [0.0, 0.1, 0.3, 0.5][variant % 4],
             (Fault::HandOver, _) => self.hand_over(holder),
             (Fault::Edit, 0..=3) => self.edit_file(),
+            (Fault::Edit, 4) => self.world.laggard = Some(victim).filter(|_| host % 2 == 0),
             (Fault::Edit, _) => self.spread_file(),
             (Fault::Clone, 0..=1) => self.clone_a_node(host),
             (Fault::Clone, _) => {}
@@ -274,6 +275,7 @@ impl Chaos {
 
     fn calm_down(&mut self) {
         self.world.weather = Default::default();
+        self.world.laggard = None;
         self.world.cuts.clear();
         (0..self.nodes).for_each(|host| self.world.pause(host, Duration::ZERO));
         self.world.run_unless_broken(secs(1));

@@ -170,7 +170,7 @@ impl Model for Leases {
         });
         let disk = BTreeMap::from([(vip(0), self.stored.as_millis() as u32)]);
         let granter = Granter { voter: Voter::new(Lengths::new(&disk, Instant::ZERO)), disk };
-        let voters = vec![Arc::new(granter); self.voters];
+        let voters = (0..self.voters).map(|_| Arc::new(granter.clone())).collect();
         vec![State {
             instant: 0,
             claimants,

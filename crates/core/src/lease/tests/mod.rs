@@ -4,6 +4,7 @@
 mod chaos;
 mod electorate_model;
 mod file;
+mod grants;
 mod host;
 mod kernel;
 mod lease_model;

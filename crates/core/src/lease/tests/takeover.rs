@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use super::file::file;
-use super::host::Input;
+use super::host::{Bug, Input};
 use super::world::{HOP, World};
 use super::{LEASE, key, ms, secs, vip};
 use crate::cluster::Cluster;
 use crate::lease::message::Release;
-use crate::lease::{Action, Addresses, Ballot, Loss, Message, Plan};
+use crate::lease::{Action, Addresses, Ballot, Message, Plan};
 
 fn holder(world: &World) -> usize {
     world.holder(vip(0)).expect("the VIP is held")
@@ -148,19 +148,17 @@ fn a_node_that_keeps_losing_its_lease_goes_to_the_back_for_a_while() {
 
 #[test]
 fn a_grant_that_is_acted_on_after_its_ticket_expired_opens_nothing() {
-    // The holder freezes at every point of a renewal in turn, and wakes when another holds the VIP.
-    for offset in 0..200 {
-        let mut world = World::new(0, 3, &file(0..3, 0..3));
-        (0..3).for_each(|host| world.start(host));
-        world.run(ms(700));
+    for bug in [None, Some(Bug::TicketStartedAtTheGrant)] {
+        let mut world = World::settled(0, &file(0..5, 0..3).held_by(3..5));
         let old = holder(&world);
-        world.hosts[old].agent.as_mut().unwrap().node.renew(crate::time::Instant::ZERO);
-        world.hosts[old].tell(Input::Timeout);
-        world.run(HOP * offset / 100);
+        world.hosts[old].bug = bug;
+        world.weather.stall = 1.0;
+        world.wait(secs(1), |world| matches!(world.hosts[old].next_action(), Some(Action::Open { .. })));
+        world.weather.stall = 0.0;
         world.pause(old, ms(400));
-        world.run(ms(600));
-        assert_ne!(holder(&world), old);
-        assert!(world.log.iter().any(|e| e.1 == old && e.2 == Action::Drop(vec![vip(0)], Loss::Expired)));
+        world.run_unless_broken(ms(600));
+        assert_eq!(world.violation.is_some(), bug.is_some());
+        assert!(world.hosts[7 - old].is_open(&vip(0), world.now));
     }
 }
 

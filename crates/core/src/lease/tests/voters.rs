@@ -56,6 +56,34 @@ fn one_voter_grows_to_three_and_shrinks_again_without_a_move() {
 }
 
 #[test]
+fn new_voters_that_start_too_early_wait_for_the_vip_and_then_join() {
+    // Which of the two sets prevails depends on the order of the keys.
+    for first in [0, 2] {
+        let three = file(0..3, 0..3);
+        let mut world = World::new(0, 3, &three);
+        world.reload(first, &file([first], [first]));
+        world.start(first);
+        world.run(secs(2));
+        // This breaks the assumption about founding, so step 0 has two sets.
+        world.chosen.clear();
+        world.undisturbed(secs(5), |world| (0..3).filter(|h| *h != first).for_each(|host| world.start(host)));
+        world.chosen.clear();
+        world.reload(first, &three);
+        world.run(secs(3));
+        world.undisturbed(secs(2), |_| {});
+        assert_voters(&world, 0..3, &three);
+    }
+}
+
+#[test]
+fn one_voter_cannot_retire_most_of_the_others_by_itself() {
+    let old = file(0..3, 0..3).held_by([0]);
+    let mut world = World::settled(0, &old);
+    world.undisturbed(secs(5), |world| world.reload(0, &file([0], [0])));
+    assert_voters(&world, 0..3, &old);
+}
+
+#[test]
 fn a_dead_voter_is_replaced_without_a_move() {
     for seed in 0..10 {
         let holder = if seed % 2 == 0 { 0 } else { 3 };
@@ -125,6 +153,19 @@ fn a_holder_that_is_cut_off_with_a_long_lease_is_not_overtaken_by_new_voters() {
     world.wait(secs(12), |world| world.holder(vip(0)) == Some(7 - old));
     world.run(secs(25));
     assert_voters(&world, 0..3, &lasting(vec![1, 2]));
+}
+
+#[test]
+fn a_holder_that_never_hears_of_the_new_voters_gets_no_grant_from_the_old() {
+    let mut world = World::settled(0, &file(0..5, [0]).held_by(3..5));
+    world.one_link = false;
+    let old = world.holder(vip(0)).unwrap();
+    world.laggard = Some(old);
+    let new = file(0..5, 1..3).held_by(3..5);
+    (0..5).for_each(|host| world.reload(host, &new));
+    world.run(secs(5));
+    assert_voters(&world, 0..3, &new);
+    assert_eq!(world.holder(vip(0)), Some(7 - old));
 }
 
 #[test]

@@ -28,6 +28,8 @@ pub struct World {
     pub weather: Weather,
     /// Nothing passes from the first host to the second.
     pub cuts: BTreeSet<(usize, usize)>,
+    /// This host loses every heartbeat and nothing else, so it lags behind the voter set.
+    pub laggard: Option<usize>,
     /// Whether hosts see each other's ARP and NDP.
     pub one_link: bool,
     /// Addresses that a machine outside the cluster answers for.
@@ -78,6 +80,7 @@ impl World {
             hosts: (0..count).map(|node| Host::new(key(node), file.clone())).collect(),
             weather: Weather::default(),
             cuts: BTreeSet::new(),
+            laggard: None,
             one_link: true,
             outsiders: BTreeSet::new(),
             log: Vec::new(),
@@ -271,6 +274,9 @@ impl World {
         let Some(target) = self.find(to.run).filter(|_| self.sessions.contains(&(from.run, to.run))) else {
             return;
         };
+        if self.laggard == Some(target) && matches!(message, Message::Hello(_)) {
+            return;
+        }
         for _ in 0..=u8::from(self.chance(self.weather.duplication)) {
             self.carry(host, target, received());
         }
