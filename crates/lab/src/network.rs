@@ -60,7 +60,7 @@ impl Network {
 
     /// Asks every host once. For each of `vips`, the names of those that answer.
     pub fn who_answers(&self, vips: &[IpAddr]) -> Result<Vec<Vec<String>>> {
-        let mut asker = Asker::new(self.switches.clone(), vips)?;
+        let mut asker = Asker::new(self.switches.clone(), vips, 0)?;
         let mut names = vec![Vec::new(); vips.len()];
         for answer in asker.ask()? {
             if !names[answer.vip].contains(&answer.host) {

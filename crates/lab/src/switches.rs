@@ -1,6 +1,7 @@
 //! The namespace that holds a lab's bridges and their ports.
 
 use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context as _, Result};
 use bowline_linux::sandbox::{Links, Mac, Namespace};
@@ -11,6 +12,8 @@ use crate::plan::{SWITCH_MAC, Switch};
 pub(crate) struct Switches {
     pub namespace: Namespace,
     pub folder: TempDir,
+    /// How many have been started.
+    pub observers: AtomicU64,
     ports: Mutex<Vec<Port>>,
 }
 
@@ -38,7 +41,7 @@ impl Switches {
             links.set_up(index, true)?;
         }
         let folder = tempfile::Builder::new().prefix("bowline-lab-").tempdir()?;
-        Ok(Self { namespace, folder, ports: Mutex::default() })
+        Ok(Self { namespace, folder, observers: 0.into(), ports: Mutex::default() })
     }
 
     pub fn links(&self) -> Result<Links> {

@@ -71,7 +71,7 @@ impl Frame {
 
 impl Recording {
     fn step(&mut self) -> Result<()> {
-        while let Some(captured) = self.tap.receive()? {
+        for captured in self.tap.drain()? {
             let port = self.switches.find(|port| port.index() == captured.link);
             self.frames.extend(port.map(|port| Frame {
                 at: captured.at,

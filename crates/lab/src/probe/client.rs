@@ -127,7 +127,7 @@ impl Client {
         // A request that the kernel can't deliver or queue is part of the outage.
         self.socket.send_to(&self.request(), &SocketAddr::new(self.vip, 0).into()).ok();
 
-        while let Some(captured) = self.tap.receive()? {
+        for captured in self.tap.drain()? {
             if frames::echo_reply(&captured.frame) == Some((self.vip, self.id)) {
                 let port = self.switches.find(|port| port.nic_mac() == captured.frame[6..12]);
                 self.handle_answer(port.map_or_else(|| "unknown".into(), |port| port.host), captured.at);

@@ -12,6 +12,8 @@ use crate::plan::SWITCH_MAC;
 /// A question's tag is in its sender's address, which the answer repeats. Each such address costs a holder an
 /// entry in a neighbour table whose size is limited for the whole machine, so there are few.
 pub const TAGS: u64 = 8;
+/// Askers that work at the same time have a lane of tags each, so that none counts another's answers.
+pub const LANES: u64 = 16;
 
 /// A host's statement that it has an address: ARP from it, or a neighbour advertisement for it.
 pub struct Claim {
@@ -41,21 +43,21 @@ impl Claim {
         self.to == self.address || self.to.is_multicast()
     }
 
-    /// The tag of the [`question`] that this answers.
-    pub fn tag(&self) -> Option<u64> {
-        (0..TAGS).find(|&tag| self.to == asker4(tag) || self.to == asker6(tag))
+    /// The tag of the [`question`] in `lane` that this answers.
+    pub fn tag(&self, lane: u64) -> Option<u64> {
+        (0..TAGS).find(|&tag| self.to == asker4(lane, tag) || self.to == asker6(lane, tag))
     }
 }
 
 /// An ordinary ARP request or neighbour solicitation for `vip`.
-pub fn question(vip: IpAddr, tag: u64) -> Vec<u8> {
+pub fn question(vip: IpAddr, lane: u64, tag: u64) -> Vec<u8> {
     let mut frame = Vec::new();
     let written = match vip {
         IpAddr::V4(vip) => {
             let request = ArpEthIpv4Packet {
                 operation: ArpOperation::REQUEST,
                 sender_mac: SWITCH_MAC,
-                sender_ipv4: asker4(tag).octets(),
+                sender_ipv4: asker4(lane, tag).octets(),
                 target_mac: [0; 6],
                 target_ipv4: vip.octets(),
             };
@@ -66,7 +68,7 @@ pub fn question(vip: IpAddr, tag: u64) -> Vec<u8> {
             let [.., a, b, c] = vip.octets();
             let solicited_node = [0xff, 2, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0xff, a, b, c];
             PacketBuilder::ethernet2(SWITCH_MAC, [0x33, 0x33, 0xff, a, b, c])
-                .ipv6(asker6(tag).octets(), solicited_node, 255)
+                .ipv6(asker6(lane, tag).octets(), solicited_node, 255)
                 .icmpv6(Icmpv6Type::NeighborSolicitation)
                 .write(&mut frame, &[&vip.octets()[..], &SOURCE_MAC_OPTION, &SWITCH_MAC].concat())
         }
@@ -91,10 +93,10 @@ pub fn echo_reply(frame: &[u8]) -> Option<(IpAddr, u16)> {
     }
 }
 
-fn asker4(tag: u64) -> Ipv4Addr {
-    Ipv4Addr::new(10, 77, 255, 1 + tag as u8)
+fn asker4(lane: u64, tag: u64) -> Ipv4Addr {
+    Ipv4Addr::new(10, 77, 255, (1 + lane * TAGS + tag) as u8)
 }
 
-fn asker6(tag: u64) -> Ipv6Addr {
-    Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0xffff, 1 + tag as u16)
+fn asker6(lane: u64, tag: u64) -> Ipv6Addr {
+    Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0xffff, (1 + lane * TAGS + tag) as u16)
 }

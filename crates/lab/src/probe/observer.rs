@@ -6,13 +6,14 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use bowline_linux::sandbox::Tap;
 
 use super::Ticker;
-use super::frames::{self, Claim, TAGS};
+use super::frames::{self, Claim, LANES, TAGS};
 use super::timeline::{Answer, Recorder, Timeline};
 use crate::switches::Switches;
 use crate::wait_until;
@@ -21,7 +22,8 @@ pub struct Observer(Ticker<(Asker, Recorder)>);
 
 impl Observer {
     pub(crate) fn start(switches: Arc<Switches>, vips: &[IpAddr], interval: Duration) -> Result<Self> {
-        let state = (Asker::new(switches, vips)?, Recorder::new(vips, Instant::now()));
+        let lane = 1 + switches.observers.fetch_add(1, Ordering::Relaxed) % (LANES - 1);
+        let state = (Asker::new(switches, vips, lane)?, Recorder::new(vips, Instant::now()));
         let step = |(asker, recorder): &mut (Asker, Recorder)| {
             // Two answers in one round may be a handover. Asking again at once tells, even for a short overlap.
             if recorder.handle_round(asker.ask()?, Instant::now()) {
@@ -57,14 +59,16 @@ pub(crate) struct Asker {
     tap: Tap,
     vips: Vec<IpAddr>,
     positions: HashMap<IpAddr, usize>,
+    lane: u64,
     round: u64,
 }
 
 impl Asker {
-    pub fn new(switches: Arc<Switches>, vips: &[IpAddr]) -> Result<Self> {
+    /// Lane 0 is for questions that are asked once.
+    pub fn new(switches: Arc<Switches>, vips: &[IpAddr], lane: u64) -> Result<Self> {
         let tap = Tap::control(&switches.namespace)?;
         let positions = vips.iter().copied().zip(0..).collect();
-        Ok(Self { switches, tap, vips: vips.into(), positions, round: TAGS })
+        Ok(Self { switches, tap, vips: vips.into(), positions, lane, round: TAGS })
     }
 
     /// Asks every port for every VIP. A kernel answers within the call that asks it; an answer that is late
@@ -74,16 +78,16 @@ impl Asker {
         let ports = self.switches.ports();
         let mut answers = Vec::new();
         for &vip in &self.vips {
-            let question = frames::question(vip, self.round % TAGS);
+            let question = frames::question(vip, self.lane, self.round % TAGS);
             for port in &ports {
                 // A port that is down or gone refuses the frame, and nobody is behind it to answer.
                 self.tap.send(port.index(), &question).ok();
             }
-            while let Some(captured) = self.tap.receive()? {
+            for captured in self.tap.drain()? {
                 answers.extend(Claim::read(&captured.frame).and_then(|claim| {
                     Some(Answer {
                         vip: *self.positions.get(&claim.address)?,
-                        round: self.round - (self.round - claim.tag()?) % TAGS,
+                        round: self.round - (self.round - claim.tag(self.lane)?) % TAGS,
                         host: ports.iter().find(|port| port.index() == captured.link)?.host.clone(),
                         at: captured.at,
                     })

@@ -72,9 +72,20 @@ impl Tap {
         if sent < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
     }
 
+    /// The frames that are waiting now. It returns even if more arrive faster than they can be read.
+    pub fn drain(&self) -> io::Result<Vec<Captured>> {
+        let now = self.epoch.0 + self.epoch.1.elapsed().unwrap_or_default();
+        let mut frames: Vec<Captured> = Vec::new();
+        while frames.last().is_none_or(|last| last.at <= now) {
+            let Some(captured) = self.receive()? else { break };
+            frames.push(captured);
+        }
+        Ok(frames)
+    }
+
     /// The next frame that is waiting, if any.
     pub fn receive(&self) -> io::Result<Option<Captured>> {
-        let mut frame = vec![0u8; FRAME];
+        let mut frame = [0u8; FRAME];
         let mut control = [0u64; 8];
         // SAFETY: the C structures are valid as zeroes, and every pointer in `message` is to a local that
         // outlives the call, with its true length. The only control message enabled holds a `timespec`.
@@ -99,10 +110,9 @@ impl Tap {
             }
             (length, from.sll_ifindex, libc::CMSG_DATA(header).cast::<libc::timespec>().read_unaligned())
         };
-        frame.truncate(length);
         let stamp = SystemTime::UNIX_EPOCH + Duration::new(stamp.tv_sec as u64, stamp.tv_nsec as u32);
         let at = self.epoch.0 + stamp.duration_since(self.epoch.1).unwrap_or_default();
-        Ok(Some(Captured { at, link: link as u32, frame }))
+        Ok(Some(Captured { at, link: link as u32, frame: frame[..length].into() }))
     }
 }
 
