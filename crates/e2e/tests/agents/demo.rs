@@ -1,11 +1,13 @@
 //! `bowline demo`, run as a new user would: without privilege, and without any other program.
 
-use std::fs;
+use std::ffi::OsString;
+use std::fs::{self, DirEntry};
 use std::io::{BufRead as _, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use anyhow::Result;
 use bowline_e2e::bowline;
+use bowline_lab::plan::vip4;
 use bowline_lab::{wait_for, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -24,17 +26,18 @@ fn demo(scratch: &TempDir, arguments: &[&str]) -> Result<Command> {
     Ok(command)
 }
 
-/// The living processes whose arguments name a file in `scratch`.
-fn agents(scratch: &TempDir) -> Result<usize> {
-    let commands =
-        fs::read_dir("/proc")?.filter_map(|entry| fs::read(entry.ok()?.path().join("cmdline")).ok());
+/// The ids of the living processes whose arguments name a file in `scratch`.
+fn agents(scratch: &TempDir) -> Result<Vec<OsString>> {
     let folder = format!("{}/", scratch.path().display());
-    Ok(commands.filter(|command| String::from_utf8_lossy(command).contains(&folder)).count())
+    let is_agent = |process: &DirEntry| {
+        fs::read_to_string(process.path().join("cmdline")).is_ok_and(|command| command.contains(&folder))
+    };
+    Ok(fs::read_dir("/proc")?.flatten().filter(is_agent).map(|process| process.file_name()).collect())
 }
 
 fn assert_nothing_is_left(scratch: &TempDir) -> Result<()> {
     assert_eq!(fs::read_dir(scratch)?.count(), 0);
-    wait_until("the agents to end", || Ok(agents(scratch)? == 0))
+    wait_until("the agents to end", || Ok(agents(scratch)?.is_empty()))
 }
 
 /// Starts the demo and reads its output up to `text`.
@@ -42,7 +45,7 @@ fn run_until(scratch: &TempDir, text: &str) -> Result<Child> {
     let mut child = demo(scratch, &[])?.spawn()?;
     let mut lines = BufReader::new(child.stdout.as_mut().expect("it is piped")).lines();
     assert!(lines.any(|line| line.is_ok_and(|line| line.contains(text))), "the demo never said {text:?}");
-    assert!(agents(scratch)? >= 3);
+    assert!(agents(scratch)?.len() >= 3);
     Ok(child)
 }
 
@@ -74,6 +77,25 @@ fn the_demo_reports_in_json() -> Result<()> {
         );
         assert!(event["takeover"]["outage_ms"].as_f64() > Some(0.0), "{event}");
     }
+    Ok(())
+}
+
+#[test]
+fn the_demo_fails_when_two_nodes_answer() -> Result<()> {
+    let scratch = TempDir::new()?;
+    let child = run_until(&scratch, "holds it")?;
+    // Behind the agents' backs, on every node.
+    for verb in ["add", "delete"] {
+        for agent in agents(&scratch)? {
+            let mut command = Command::new("nsenter");
+            command.arg("--net").arg("--target").arg(agent);
+            command.args(["ip", "address", verb, &format!("{}/32", vip4(0)), "dev", "lo"]).output()?;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(300));
+    }
+    let output = child.wait_with_output()?;
+    assert_eq!(output.status.code(), Some(1), "{output:?}");
+    assert!(String::from_utf8(output.stdout)?.contains("TWO HOLDERS"));
     Ok(())
 }
 

@@ -33,19 +33,28 @@ pub fn play(lab: Lab, narrate: Narrator<'_>) -> Result<Record> {
     narrate(&format!("  {} holds it.", stage.client.wait_for_answer()?))?;
     let began = Instant::now();
 
-    let unplugged = stage.fail_holder(Action::PullCable)?;
-    stage.act(Action::PlugIn, &unplugged)?;
-    unplugged.wait_for_status("all three nodes", |status| status["quorum"]["reachable"] == 3)?;
-    let frozen = stage.fail_holder(Action::Freeze)?;
-    stage.act(Action::Thaw, &frozen)?;
-    sleep(BEAT);
+    let played = stage.play();
 
     let nodes = cluster.nodes().iter().map(Node::to_string).collect();
     let (client, timeline) = (stage.client.finish()?, observer.finish()?);
+    // Two holders may be why the story broke off, and then they are what to show.
+    if timeline.overlaps().is_empty() {
+        played?;
+    }
     Ok(Record { story: "failover", vip, nodes, began, events: stage.events, client, timeline })
 }
 
 impl Stage<'_> {
+    fn play(&mut self) -> Result<()> {
+        let unplugged = self.fail_holder(Action::PullCable)?;
+        self.act(Action::PlugIn, &unplugged)?;
+        unplugged.wait_for_status("all three nodes", |status| status["quorum"]["reachable"] == 3)?;
+        let frozen = self.fail_holder(Action::Freeze)?;
+        self.act(Action::Thaw, &frozen)?;
+        sleep(BEAT);
+        Ok(())
+    }
+
     /// Returns the node that it failed, once another serves the client.
     fn fail_holder(&mut self, action: Action) -> Result<Node> {
         let old = self.cluster.holder()?;
