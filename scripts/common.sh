@@ -105,10 +105,12 @@ update_package_lists() {
   lists_are_fresh=yes
 }
 
-# The system's sources and proxy, with lists of our own, which need no root.
+# The system's sources and proxy, with lists of our own, which need no root. Container images turn the cache off,
+# which makes every call parse the lists again.
 private_apt() {
   apt-get -qq -c "$tools/apt/no-hooks.conf" -o Debug::NoLocking=true -o Acquire::Retries=3 \
-    -o Dir::State::Lists="$tools/apt/lists" -o Dir::Cache="$tools/apt/cache" "$@"
+    -o Dir::State::Lists="$tools/apt/lists" -o Dir::Cache="$tools/apt/cache" \
+    -o Dir::Cache::pkgcache=pkgcache.bin "$@"
 }
 
 fetch_kubernetes() {

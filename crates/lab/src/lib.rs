@@ -25,6 +25,7 @@ pub use pod::Pod;
 pub use probe::capture::{Announcement, Capture, Frame};
 pub use probe::client::{ClientProbe, ClientReport, Gap};
 pub use probe::observer::Observer;
+pub use probe::sweep::{Sweep, Swept};
 pub use probe::timeline::{Overlap, Tenure, Timeline};
 pub use process::Process;
 pub use wait::{PATIENCE, wait_for, wait_until, wait_within};

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 
 use crate::probe::observer::Asker;
 use crate::switches::Switches;
-use crate::{Capture, Host, Observer, Pod, Switch, host, plan};
+use crate::{Capture, Host, Observer, Pod, Sweep, Switch, host, plan};
 
 /// Has no route out, and leaves nothing behind.
 pub struct Network {
@@ -68,6 +68,11 @@ impl Network {
             }
         }
         Ok(names)
+    }
+
+    /// Starts asking every host but `old` for each of `vips`, until it has been answered for.
+    pub fn sweep(&self, vips: &[IpAddr], old: &Host) -> Result<Sweep> {
+        Sweep::start(&self.switches, vips, old)
     }
 
     /// Starts recording every frame that any host sends.

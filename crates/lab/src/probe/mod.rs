@@ -4,6 +4,7 @@ pub mod capture;
 pub mod client;
 mod frames;
 pub mod observer;
+pub mod sweep;
 pub mod timeline;
 
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};

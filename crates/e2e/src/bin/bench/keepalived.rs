@@ -1,0 +1,63 @@
+//! Debian's keepalived on a node of the lab.
+
+use std::fs;
+use std::net::IpAddr;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+use bowline_lab::{Cluster, Node, Process, wait_until};
+
+pub const DEFAULT_ADVERT: Duration = Duration::from_secs(1);
+
+/// Priorities fall from 150 in the order of the nodes. Returns once it listens for adverts.
+pub fn start(cluster: &Cluster, node: &Node, advert: Duration) -> Result<Process> {
+    let position = cluster.nodes().iter().position(|other| other == node).context("not in this cluster")?;
+    // As /run does, this starts empty: keepalived would take an old process id for a running twin.
+    let run = tempfile::tempdir_in(node.disk())?.keep();
+    fs::write(run.join("conf"), configuration(&cluster.vips(), 150 - 50 * position, advert))?;
+
+    let mut command = Command::new("keepalived");
+    command.args(["--vrrp", "--dont-fork", "--log-console", "--no-syslog"]).env("TMPDIR", &run);
+    for (flag, file) in [("--use-file", "conf"), ("--pid", "pid"), ("--vrrp_pid", "vrrp.pid")] {
+        command.arg(flag).arg(run.join(file));
+    }
+    let name = run.file_name().context("a folder has a name")?.to_string_lossy();
+    let process = node.spawn(&format!("keepalived{name}"), command)?;
+    wait_until(&format!("keepalived on {node} to start"), || {
+        ensure!(process.exit_status()?.is_none(), "keepalived on {node} ended:\n{}", process.log()?);
+        Ok(process.log()?.contains("Entering BACKUP STATE"))
+    })?;
+    Ok(process)
+}
+
+/// Without `vrrp_higher_prio_send_advert`, a holder that comes back can cost its clients most of a minute.
+fn configuration(vips: &[IpAddr], priority: usize, advert: Duration) -> String {
+    // Version 2 is the default, but has neither IPv6 nor fractions of a second.
+    let version = if vips[0].is_ipv4() && advert == DEFAULT_ADVERT { 2 } else { 3 };
+    // An advert lists few addresses; any number of excluded ones move with them.
+    let lines: Vec<_> = vips.iter().map(|vip| format!("    {vip}\n")).collect();
+    let (advertised, excluded) = (&lines[0], lines[1..].concat());
+    let excluded = if excluded.is_empty() {
+        excluded
+    } else {
+        format!("  virtual_ipaddress_excluded {{\n{excluded}  }}\n")
+    };
+    format!(
+        "global_defs {{
+  vrrp_version {version}
+  vrrp_higher_prio_send_advert true
+}}
+vrrp_instance lab {{
+  state BACKUP
+  interface eth0
+  virtual_router_id 51
+  priority {priority}
+  advert_int {advert}
+  virtual_ipaddress {{
+{advertised}  }}
+{excluded}}}
+",
+        advert = advert.as_secs_f64()
+    )
+}

@@ -1,0 +1,115 @@
+//! Benchmarks of bowline beside its peers, in the lab and judged from the wire. `scripts/bench` runs them.
+
+mod idle;
+mod keepalived;
+mod kube_proxy;
+mod machine;
+mod many_vips;
+mod outage;
+mod report;
+mod rig;
+mod stress;
+mod two_holders;
+
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use report::Line;
+
+#[derive(Parser)]
+#[command(name = "scripts/bench", bin_name = "scripts/bench")]
+enum Suite {
+    /// Compare with keepalived. Exits with 1 if a target is missed or a row fails.
+    Failover {
+        /// The rows to measure [default: all]
+        rows: Vec<Row>,
+        /// Few and short trials: for tuning, too few to quote
+        #[arg(long)]
+        quick: bool,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Row {
+    /// Outage after power off, with defaults on both sides
+    PowerOff,
+    /// The same with a 30 ms lease, against adverts every 10 ms
+    Tuned,
+    /// Outage on SIGTERM
+    Sigterm,
+    /// Time with two holders, under each fault
+    TwoHolders,
+    /// Unwanted moves with saturated cores and 5% loss
+    Stress,
+    /// Reloading a ruleset like kube-proxy's on the holder
+    KubeProxy,
+    /// CPU and memory of an idle holder
+    Idle,
+    /// Moving and holding 1,000 VIPs
+    ManyVips,
+}
+
+#[derive(Clone, Copy)]
+enum Size {
+    Full,
+    Quick,
+}
+
+fn main() -> Result<ExitCode> {
+    let Suite::Failover { rows, quick } = Suite::parse();
+    let rows = if rows.is_empty() { Row::value_variants() } else { &rows };
+    let size = if quick { Size::Quick } else { Size::Full };
+    println!(
+        "{}\n{}\n",
+        machine::describe()?,
+        size.pick("Full size.", "Quick size: too few trials to quote.")
+    );
+
+    let mut lines = Vec::new();
+    for row in rows {
+        let (name, began, load) = (row.name(), Instant::now(), machine::load()?);
+        println!("{name}:");
+        match row.measure(size) {
+            Ok(measured) => lines.extend(measured),
+            Err(error) => {
+                println!("  FAILED: {error:#}");
+                lines.push(Line::failed(&name));
+            }
+        }
+        println!("  took {:.0?}; load {load} before, {} after\n", began.elapsed(), machine::load()?);
+    }
+    report::print(&lines);
+    Ok(if lines.iter().all(|line| line.met) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+impl Row {
+    /// Prints details as it goes, and returns its lines of the table.
+    fn measure(self, size: Size) -> Result<Vec<Line>> {
+        match self {
+            Self::PowerOff => outage::power_off(size),
+            Self::Tuned => outage::tuned(size),
+            Self::Sigterm => outage::sigterm(size),
+            Self::TwoHolders => two_holders::measure(size),
+            Self::Stress => stress::measure(size),
+            Self::KubeProxy => kube_proxy::measure(size),
+            Self::Idle => idle::measure(size),
+            Self::ManyVips => many_vips::measure(size),
+        }
+    }
+
+    fn name(self) -> String {
+        self.to_possible_value().expect("no row is hidden").get_name().into()
+    }
+}
+
+impl Size {
+    fn pick<T>(self, full: T, quick: T) -> T {
+        match self {
+            Self::Full => full,
+            Self::Quick => quick,
+        }
+    }
+}
