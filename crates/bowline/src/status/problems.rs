@@ -32,7 +32,7 @@ pub fn find(status: &Status, silent: &[String], starting: &[String], port: u16) 
     if !voters.current.is_empty() && voters.current != voters.wanted {
         problems.push(format!(
             "the voters are {}, but this node's file lists {}. They change once most of them have that file \
-             and each new voter is running.",
+             and each new voter is running. To retire most of them, first make those workers.",
             voters.current.join(", "),
             voters.wanted.join(", ")
         ));
