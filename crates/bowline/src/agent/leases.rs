@@ -118,6 +118,9 @@ impl Leases {
 
     fn handle_datagram(&mut self, from: SocketAddr, datagram: &[u8]) {
         let received = self.peers.handle_datagram(from, datagram, now());
+        while let Some(key) = self.peers.poll_beacon() {
+            self.node.handle_beacon(key, now());
+        }
         while let Some(peer) = self.peers.poll_connected() {
             self.node.handle_connected(peer, now());
         }

@@ -14,7 +14,9 @@ use crate::key::PublicKey;
 use crate::time::Instant;
 
 /// How long a majority of new voters looks for the rest, or for a running cluster, before it starts one.
-const FOUNDING_WAIT: Duration = Duration::from_secs(1);
+const FOUNDING_WAIT: Duration = Duration::from_secs(3);
+/// A voter whose beacon was heard this recently is running, even if it doesn't answer.
+const BEACON_MEMORY: Duration = Duration::from_secs(15);
 /// Between one voter's bid and the next voter's. It grows with each failed bid, to outlast slow disks.
 const BID_WAIT: Duration = Duration::from_millis(200);
 /// One more than a file may list, so that a voter can be replaced by adding first.
@@ -31,6 +33,7 @@ pub struct Electorate {
     stored: Option<Stance>,
     heard: BTreeMap<PublicKey, Vote>,
     found_at: Instant,
+    beacons: BTreeMap<PublicKey, Instant>,
     /// From then on, no promise of this node counts towards a majority of an earlier set.
     settled_at: Instant,
     bid_at: Option<Instant>,
@@ -79,6 +82,7 @@ impl Electorate {
             stored,
             heard: BTreeMap::new(),
             found_at: now + FOUNDING_WAIT,
+            beacons: BTreeMap::new(),
             settled_at: promised_until,
             bid_at: None,
         }
@@ -91,6 +95,12 @@ impl Electorate {
 
     pub fn handle_vote(&mut self, from: PublicKey, vote: Vote) {
         self.heard.insert(from, vote);
+    }
+
+    pub fn handle_beacon(&mut self, from: PublicKey, now: Instant) {
+        if self.stance.is_none() && self.wish.contains(&from) {
+            self.beacons.insert(from, now);
+        }
     }
 
     /// Takes `set` if it is later than the one in force. `promised_until` is when this node's last promise
@@ -197,10 +207,13 @@ impl Electorate {
         self.heard.get(key).is_some_and(|vote| vote.set == self.id)
     }
 
-    /// Nodes that have never had a set start one when most voters have the same file.
+    /// Nodes that have never had a set start one when most voters have the same file. A voter that runs and
+    /// doesn't answer may have a set already, and a file that doesn't list us yet, so it is waited for.
     fn found(&self, votes: &BTreeMap<PublicKey, Vote>, now: Instant) -> Option<VoterSet> {
         let founds = |key: &&PublicKey| votes.get(key).is_some_and(|vote| vote.wish == self.wish_digest);
-        let needed = if now < self.found_at { self.wish.len() } else { majority(self.wish.len()) };
+        let aloof =
+            self.beacons.iter().any(|(key, at)| now - *at < BEACON_MEMORY && !votes.contains_key(key));
+        let needed = if aloof || now < self.found_at { self.wish.len() } else { majority(self.wish.len()) };
         let all_new = votes.values().all(|vote| vote.set.is_none());
         (all_new && self.wish.contains(&self.me) && self.wish.iter().filter(founds).count() >= needed)
             .then(|| VoterSet { generation: 0, step: 0, keys: self.wish.clone() })

@@ -16,6 +16,7 @@ pub struct Beacons {
     targets: Vec<SocketAddr>,
     schedule: Backoff,
     last_sent: Instant,
+    sought_until: Instant,
 }
 
 impl Beacons {
@@ -27,6 +28,7 @@ impl Beacons {
             targets: Vec::new(),
             schedule: Backoff::starting(now),
             last_sent: now,
+            sought_until: now,
         }
     }
 
@@ -39,10 +41,18 @@ impl Beacons {
         self.schedule = Backoff::starting(now);
     }
 
+    /// A node that we don't list may be a new voter, which must learn soon that a cluster is running.
+    pub fn handle_unlisted(&mut self, now: Instant) {
+        self.sought_until = now + IDLE_PAUSE;
+    }
+
     pub fn handle_timeout(&mut self, local: &mut Local, now: Instant, is_anyone_missing: impl Fn() -> bool) {
         let in_burst = !self.schedule.is_slowest();
         if self.schedule.fire(&mut local.rng, now)
-            && (in_burst || now - self.last_sent >= IDLE_PAUSE || is_anyone_missing())
+            && (in_burst
+                || now < self.sought_until
+                || now - self.last_sent >= IDLE_PAUSE
+                || is_anyone_missing())
         {
             self.last_sent = now;
             local.outbox.extend(self.targets.iter().map(|target| (*target, self.datagram.clone())));

@@ -65,6 +65,7 @@ pub struct Peers {
     awaiting_tag_key: VecDeque<Number>,
     awaiting_handshake: VecDeque<Number>,
     budget: Budget,
+    beaconing: BTreeSet<PublicKey>,
     rejected: u64,
 }
 
@@ -88,6 +89,7 @@ impl Peers {
             awaiting_tag_key: VecDeque::new(),
             awaiting_handshake: VecDeque::new(),
             budget: Budget::default(),
+            beaconing: BTreeSet::new(),
             rejected: 0,
         };
         peers.set_contacts(Vec::new(), now);
@@ -193,6 +195,11 @@ impl Peers {
         self.local.connected.pop_front()
     }
 
+    /// A listed key whose beacon has arrived. It proves nothing, since anyone can forge one.
+    pub fn poll_beacon(&mut self) -> Option<PublicKey> {
+        self.beaconing.pop_first()
+    }
+
     /// Where the key's most recently heard run is, by a routable address if it has one.
     pub fn found_at(&self, key: &PublicKey) -> Option<SocketAddr> {
         self.remotes.get(self.numbers.get(key)?)?.found_at()
@@ -205,10 +212,16 @@ impl Peers {
 
     fn handle_greeting(&mut self, from: SocketAddr, signed: &Signed, now: Instant) -> Result<(), Rejected> {
         let Greeting { kind, key, sent, .. } = signed.greeting;
-        let number = *self.numbers.get(&key).ok_or(Rejected)?;
+        let Some(&number) = self.numbers.get(&key) else {
+            if kind == Kind::Beacon && signed.verify(&self.local.cluster).is_ok() {
+                self.beacons.handle_unlisted(now);
+            }
+            return Err(Rejected);
+        };
         let is_own = PeerId { key, run: sent.run } == self.local.id;
         if kind == Kind::Beacon {
             signed.verify(&self.local.cluster)?;
+            self.beaconing.insert(key);
             let remote = &self.remotes[&number];
             if is_own || !remote.is_news(&self.local, sent.run, from, now) {
                 return Ok(());

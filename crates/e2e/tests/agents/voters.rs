@@ -138,3 +138,32 @@ fn only_force_voters_revives_a_cluster_whose_majority_is_gone_for_good() -> Resu
     survivor.power_on()?;
     watch.finish().map(drop)
 }
+
+#[test]
+fn new_voters_that_outnumber_a_running_one_wait_for_it_to_list_them() -> Result<()> {
+    /// Twice as long as most of a file's voters wait for the rest.
+    const FOUNDING: Duration = Duration::from_secs(6);
+    let cluster = lab()?.dual_stack().control_planes(1).build()?;
+    let watch = Watch::start(&cluster)?;
+    let first = cluster.holder()?;
+    let new = [cluster.add_node("cp2", Switch::First)?, cluster.add_node("cp3", Switch::First)?];
+    let file = with_voters(cluster.file(), &cluster.nodes());
+    for node in &new {
+        node.configure(&file)?;
+        node.start()?;
+    }
+    watch.observer.watch(FOUNDING)?;
+
+    // A second cluster would take the VIP as soon as it fell silent, and keep it.
+    first.freeze()?;
+    watch.observer.watch(Duration::from_secs(1))?;
+    first.thaw()?;
+    assert_eq!(cluster.holder()?, first);
+    for node in &new {
+        assert_eq!(node.status()?["voters"]["current"].as_array().map(Vec::len), Some(0));
+    }
+
+    first.reload(&file)?;
+    wait_for_voters(&cluster.nodes())?;
+    watch.finish().map(drop)
+}

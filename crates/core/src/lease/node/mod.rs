@@ -115,6 +115,11 @@ impl Node {
         self.settle(now);
     }
 
+    /// An agent with this key seems to be running on the link.
+    pub fn handle_beacon(&mut self, key: PublicKey, now: Instant) {
+        self.electorate.handle_beacon(key, now);
+    }
+
     /// `now` must be read after the message arrived.
     pub fn handle_message(&mut self, from: PeerId, message: Message, now: Instant) {
         if !self.hear(from, now) {

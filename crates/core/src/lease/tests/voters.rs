@@ -31,7 +31,7 @@ fn most_of_the_voters_found_a_cluster_and_fewer_do_not() {
     world.run(secs(5));
     assert_eq!((world.view(0).voters, world.holder(vip(0))), (None, None));
     world.start(1);
-    world.wait(secs(2), |world| world.holder(vip(0)).is_some());
+    world.wait(secs(4), |world| world.holder(vip(0)).is_some());
     world.undisturbed(secs(2), |world| world.start(2));
     assert_voters(&world, 0..3, &plan);
 }
