@@ -13,8 +13,7 @@ use bowline_linux::interfaces::Interfaces;
 use bowline_linux::neighbours::Neighbours;
 use bowline_linux::schedule::tick;
 
-const NEW_KERNEL: Features = Features { egress_hook: true, arp_family: true };
-const OLD_KERNEL: Features = Features { egress_hook: false, arp_family: false };
+const OLD_KERNEL: Features = Features { egress_hook: false, arp_family: false, persistence: false };
 
 /// A host that has fenced addresses, with the gate shut.
 struct Fenced {
@@ -25,6 +24,10 @@ struct Fenced {
     home: Home,
     fence: Option<Fence>,
     gate: Gate,
+}
+
+fn this_kernel() -> Features {
+    Network::new().unwrap().add_host("trial").unwrap().run(Features::detect).unwrap()
 }
 
 fn short() -> Timing {
@@ -78,7 +81,7 @@ fn layout(host: &Host, vips: &[IpAddr]) -> Result<Layout> {
 
 #[test]
 fn an_address_answers_only_between_a_grant_and_a_release() -> Result<()> {
-    for features in [NEW_KERNEL, OLD_KERNEL] {
+    for features in [this_kernel(), OLD_KERNEL] {
         let mut node = Fenced::dual_stack(features)?;
         assert_eq!(node.answered()?, 0);
         node.open(1, long())?;
@@ -99,7 +102,7 @@ fn an_address_answers_only_between_a_grant_and_a_release() -> Result<()> {
 
 #[test]
 fn the_gate_shuts_by_itself() -> Result<()> {
-    let mut node = Fenced::dual_stack(NEW_KERNEL)?;
+    let mut node = Fenced::dual_stack(this_kernel())?;
     node.open(1, long())?;
     node.wait_until_all_answer()?;
     node.gate.start_ticket(Ballot(2), long())?;
@@ -109,7 +112,7 @@ fn the_gate_shuts_by_itself() -> Result<()> {
 
 #[test]
 fn a_grant_without_a_live_ticket_opens_nothing() -> Result<()> {
-    let mut node = Fenced::dual_stack(NEW_KERNEL)?;
+    let mut node = Fenced::dual_stack(this_kernel())?;
     node.gate.start_ticket(Ballot(1), short())?;
     std::thread::sleep(short().ticket + short().tick * 10);
     node.gate.start_ticket(Ballot(2), long())?;
@@ -122,7 +125,7 @@ fn a_grant_without_a_live_ticket_opens_nothing() -> Result<()> {
 
 #[test]
 fn a_command_without_the_secret_opens_nothing() -> Result<()> {
-    let mut node = Fenced::dual_stack(NEW_KERNEL)?;
+    let mut node = Fenced::dual_stack(this_kernel())?;
     node.gate = node.host.run(|| Gate::connect(Secret([8; 16])))?;
     node.open(1, long())?;
     assert_eq!(node.answered()?, 0);
@@ -131,7 +134,7 @@ fn a_command_without_the_secret_opens_nothing() -> Result<()> {
 
 #[test]
 fn an_announcement_with_the_gate_shut_never_reaches_the_wire() -> Result<()> {
-    let mut node = Fenced::dual_stack(NEW_KERNEL)?;
+    let mut node = Fenced::dual_stack(this_kernel())?;
     let (neighbours, capture) = (node.host.run(Neighbours::open)?, node.network.capture()?);
     for vip in &node.vips {
         assert!(neighbours.announce(*vip, &node.home).is_err());
@@ -147,15 +150,18 @@ fn an_announcement_with_the_gate_shut_never_reaches_the_wire() -> Result<()> {
 
 #[test]
 fn the_fence_outlasts_a_flush_or_its_owner_but_not_both() -> Result<()> {
-    for features in [NEW_KERNEL, OLD_KERNEL] {
+    for features in [this_kernel(), OLD_KERNEL] {
         let mut node = Fenced::dual_stack(features)?;
         node.host.nft("flush ruleset")?;
         assert_eq!(node.answered()?, 0);
-        assert!(node.fence.as_mut().unwrap().install(&layout(&node.host, &node.vips)?)?);
+        let anew = node.fence.as_mut().unwrap().install(&layout(&node.host, &node.vips)?)?;
+        assert_eq!(anew, !features.persistence);
         node.gate.fence(&node.vips)?;
 
         node.fence = None;
-        wait_until("the owned tables are gone", || Ok(!node.host.nft("list tables")?.contains("live")))?;
+        wait_until("the tables to lose their owner", || {
+            Ok(!node.host.nft("list ruleset")?.contains("owner"))
+        })?;
         assert_eq!(node.answered()?, 0);
         node.host.nft("flush ruleset")?;
         node.wait_until_all_answer()?;
@@ -165,7 +171,7 @@ fn the_fence_outlasts_a_flush_or_its_owner_but_not_both() -> Result<()> {
 
 #[test]
 fn a_table_that_was_emptied_is_made_anew_and_a_whole_one_is_left_alone() -> Result<()> {
-    let mut node = Fenced::dual_stack(NEW_KERNEL)?;
+    let mut node = Fenced::dual_stack(OLD_KERNEL)?;
     let layout = layout(&node.host, &node.vips)?;
     let fence = node.fence.as_mut().unwrap();
     node.host.nft("add table inet other")?;
@@ -181,7 +187,7 @@ fn a_table_that_was_emptied_is_made_anew_and_a_whole_one_is_left_alone() -> Resu
 
 #[test]
 fn a_new_interface_is_fenced_without_shutting_the_gate() -> Result<()> {
-    for features in [NEW_KERNEL, OLD_KERNEL] {
+    for features in [this_kernel(), OLD_KERNEL] {
         let mut node = Fenced::dual_stack(features)?;
         node.open(1, long())?;
         node.host.add_nic(Switch::First)?;
@@ -195,7 +201,7 @@ fn a_new_interface_is_fenced_without_shutting_the_gate() -> Result<()> {
 
 #[test]
 fn a_thousand_addresses_of_each_family_are_fenced_at_once_and_opened_one_by_one() -> Result<()> {
-    let mut node = Fenced::new(NEW_KERNEL, (1..=1000).map(vip4).chain((1..=1000).map(vip6)).collect())?;
+    let mut node = Fenced::new(this_kernel(), (1..=1000).map(vip4).chain((1..=1000).map(vip6)).collect())?;
     let all = std::mem::take(&mut node.vips);
     let (opened, shut): (Vec<IpAddr>, Vec<IpAddr>) = all.chunks(2).map(|pair| (pair[0], pair[1])).unzip();
     node.vips = opened.clone();

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use netlink_packet_core::{DefaultNla, NLM_F_APPEND, NLM_F_CREATE, NlasIterator};
 pub use netlink_packet_netfilter::NetfilterProtoFamily as Family;
-pub use netlink_packet_netfilter::nftables::MetaKey;
 use netlink_packet_netfilter::nftables::{
     ChainAttribute, ChainMessage, Cmp, DataAttribute, Expressions, Hook as HookAttribute, HookNumber,
     Immediate, ListAttribute, Lookup, Meta, NfTablesMessage, Operator, Payload, Register, RuleAttribute,
     RuleMessage, SetAttribute, SetElementAttribute, SetElementList, SetElementMessage, SetFlags, SetMessage,
-    TableAttribute, TableFlags, TableMessage, Verdict, VerdictAttribute,
+    TableAttribute, TableMessage, Verdict, VerdictAttribute,
 };
+pub use netlink_packet_netfilter::nftables::{MetaKey, TableFlags};
 use netlink_packet_netfilter::none::ControlMessage;
 use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage};
 
@@ -28,8 +28,8 @@ const ELEMENTS_PER_MESSAGE: usize = 1000;
 pub struct Table {
     pub family: Family,
     pub name: String,
-    /// Only the socket that made it can change it, and it ends with that socket.
-    pub owned: bool,
+    /// Only the socket that made an `Owner` table can change it. It ends with that socket, unless `Persisent`.
+    pub flags: TableFlags,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,14 +84,11 @@ pub struct Transaction {
 
 impl Transaction {
     pub fn add_table(&mut self, table: &Table) {
-        let flags = if table.owned { TableFlags::Owner } else { TableFlags::empty() };
-        let attributes = vec![TableAttribute::Name(table.name.clone()), TableAttribute::Flags(flags)];
+        let attributes = vec![TableAttribute::Name(table.name.clone()), TableAttribute::Flags(table.flags)];
         self.push(table, NfTablesMessage::NewTable(TableMessage { attributes }), NLM_F_CREATE);
     }
 
-    /// Succeeds whether or not the table is there.
     pub fn delete_table(&mut self, table: &Table) {
-        self.add_table(table);
         let attributes = vec![TableAttribute::Name(table.name.clone())];
         self.push(table, NfTablesMessage::DeleteTable(TableMessage { attributes }), 0);
     }
@@ -175,7 +172,17 @@ impl Transaction {
     }
 
     fn push(&mut self, table: &Table, message: NfTablesMessage, flags: u16) {
-        self.messages.push((NetfilterMessage::new(NetfilterHeader::new(table.family, 0, 0), message), flags));
+        self.messages.push((table.message(message), flags));
+    }
+}
+
+pub fn exists(netlink: &mut Netlink, table: &Table) -> io::Result<bool> {
+    let request = NfTablesMessage::GetTable(TableMessage {
+        attributes: vec![TableAttribute::Name(table.name.clone())],
+    });
+    match netlink.get(table.message(request), |_| Some(true)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        found => found,
     }
 }
 
@@ -183,14 +190,11 @@ impl Transaction {
 pub fn count_rules(netlink: &mut Netlink, table: &Table) -> io::Result<BTreeMap<String, usize>> {
     let request =
         NfTablesMessage::GetRule(RuleMessage { attributes: vec![RuleAttribute::Table(table.name.clone())] });
-    let chains = netlink.dump_with(
-        NetfilterMessage::new(NetfilterHeader::new(table.family, 0, 0), request),
-        |frame| {
-            let mut attributes = NlasIterator::new(frame.payload().get(HEADER..)?).flatten();
-            let chain = attributes.find(|attribute| attribute.kind() == RULE_CHAIN_ATTRIBUTE)?;
-            netlink_packet_core::parse_string(chain.value()).ok()
-        },
-    )?;
+    let chains = netlink.dump_with(table.message(request), |frame| {
+        let mut attributes = NlasIterator::new(frame.payload().get(HEADER..)?).flatten();
+        let chain = attributes.find(|attribute| attribute.kind() == RULE_CHAIN_ATTRIBUTE)?;
+        netlink_packet_core::parse_string(chain.value()).ok()
+    })?;
     let mut counts = BTreeMap::new();
     for chain in chains {
         *counts.entry(chain).or_default() += 1;
@@ -206,6 +210,12 @@ pub fn generation(netlink: &mut Netlink) -> io::Result<u32> {
         let id = NlasIterator::new(frame.payload().get(HEADER..)?).next()?.ok()?;
         netlink_packet_core::parse_u32_be(id.value()).ok()
     })
+}
+
+impl Table {
+    fn message(&self, message: NfTablesMessage) -> NetfilterMessage {
+        NetfilterMessage::new(NetfilterHeader::new(self.family, 0, 0), message)
+    }
 }
 
 impl Step {

@@ -163,7 +163,7 @@ fn a_node_that_cannot_install_the_fence_holds_nothing_and_says_why() -> Result<(
 }
 
 #[test]
-fn a_flushed_ruleset_is_put_back_and_fences_again() -> Result<()> {
+fn the_fence_is_whole_after_a_flush_and_still_outlives_the_agent() -> Result<()> {
     let cluster = lab()?.dual_stack().build()?;
     let watch = Watch::start(&cluster)?;
     wait_until_whole(&cluster)?;
@@ -175,7 +175,6 @@ fn a_flushed_ruleset_is_put_back_and_fences_again() -> Result<()> {
     }
     watch.wait_until_served()?;
 
-    // Only the tables that were put back outlive the agent.
     let holder = cluster.holder()?;
     holder.kill()?;
     cluster.wait_for_new_holder(&holder)?;

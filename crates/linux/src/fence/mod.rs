@@ -17,7 +17,9 @@ pub use command::Secret;
 pub use gate::Gate;
 
 use crate::netlink::Netlink;
-use crate::nft::{self, Chain, Family, Table, Transaction};
+use crate::nft::{self, Chain, Family, Table, TableFlags, Transaction};
+
+const PERSISTENT: TableFlags = TableFlags::Owner.union(TableFlags::Persisent);
 
 /// What the rules depend on.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,9 +37,11 @@ pub struct Features {
     pub egress_hook: bool,
     /// It covers a new interface before the agent has seen it.
     pub arp_family: bool,
+    /// From Linux 6.9: one table can survive both `nft flush ruleset` and the agent.
+    pub persistence: bool,
 }
 
-/// Every table exists twice. An owned one survives `nft flush ruleset`, a plain one survives the agent.
+/// Without persistence every table exists twice: an owned one survives a flush, a plain one the agent.
 pub struct Fence {
     netlink: Netlink,
     secret: Secret,
@@ -72,8 +76,8 @@ impl Layout {
 impl Features {
     pub fn detect() -> io::Result<Self> {
         let mut netlink = Netlink::netfilter()?;
-        let mut has = |family, hook| {
-            let table = Table { family, name: "bowline-trial".into(), owned: false };
+        let mut has = |family, flags, hook| {
+            let table = Table { family, name: "bowline-trial".into(), flags };
             let mut trial = Transaction::default();
             trial.add_table(&table);
             trial.add_chain(&table, "trial", Some(&hook));
@@ -85,8 +89,9 @@ impl Features {
             }
         };
         Ok(Self {
-            egress_hook: has(Family::NetDev, rules::link_hook("lo", true))?,
-            arp_family: has(Family::ARP, rules::arp_hook())?,
+            egress_hook: has(Family::NetDev, TableFlags::empty(), rules::link_hook("lo", true))?,
+            arp_family: has(Family::ARP, TableFlags::empty(), rules::arp_hook())?,
+            persistence: has(Family::NetDev, PERSISTENT, rules::link_hook("lo", false))?,
         })
     }
 }
@@ -95,10 +100,16 @@ impl Fence {
     pub fn new(cluster: &str, secret: Secret, features: Features) -> io::Result<Self> {
         let families =
             [Family::Inet, Family::NetDev].into_iter().chain(features.arp_family.then_some(Family::ARP));
+        let kinds: &[_] = if features.persistence {
+            &[("", PERSISTENT)]
+        } else {
+            &[("-live", TableFlags::Owner), ("", TableFlags::empty())]
+        };
         let tables = families.flat_map(|family| {
-            [(true, format!("bowline-{cluster}-live")), (false, format!("bowline-{cluster}"))].map(
-                |(owned, name)| Installed { table: Table { family, name, owned }, chains: BTreeMap::new() },
-            )
+            kinds.iter().map(move |&(suffix, flags)| Installed {
+                table: Table { family, name: format!("bowline-{cluster}{suffix}"), flags },
+                chains: BTreeMap::new(),
+            })
         });
         Ok(Self { netlink: Netlink::netfilter()?, secret, features, tables: tables.collect(), checked: None })
     }
@@ -122,9 +133,12 @@ impl Fence {
             let wanted = rules::chains(table.family, layout, self.secret, self.features);
             let mut present = nft::count_rules(&mut self.netlink, table)?;
             // An owned table is never made anew: it is what fences the addresses meanwhile.
-            let fresh = before.is_none() || (!table.owned && installed.is_damaged(&wanted, &present));
+            let fresh =
+                before.is_none() || (table.flags.is_empty() && installed.is_damaged(&wanted, &present));
             if fresh {
-                transaction.delete_table(table);
+                if nft::exists(&mut self.netlink, table)? {
+                    transaction.delete_table(table);
+                }
                 transaction.add_table(table);
                 rules::sets(table.family).iter().for_each(|set| transaction.add_set(table, set));
                 present.clear();
@@ -151,7 +165,11 @@ impl Fence {
     /// Call only once every VIP is off its interface.
     pub fn remove(mut self) -> io::Result<()> {
         let mut transaction = Transaction::default();
-        self.tables.iter().for_each(|installed| transaction.delete_table(&installed.table));
+        for Installed { table, .. } in &self.tables {
+            if nft::exists(&mut self.netlink, table)? {
+                transaction.delete_table(table);
+            }
+        }
         transaction.commit(&mut self.netlink)
     }
 }
