@@ -45,6 +45,8 @@ pub struct Home {
 pub enum Homeless {
     NoNetwork,
     NoSuchInterface(String),
+    /// The named interface belongs to a bridge or a bond.
+    Port(String),
     Ambiguous(Vec<String>),
     OwnAddress(String),
     /// Another program on this node has it, as keepalived does during a migration.
@@ -53,18 +55,21 @@ pub enum Homeless {
 }
 
 impl Host {
-    /// The one interface on the VIP's subnet, unless the file names one.
+    /// Where the VIP goes, unless the machine has that address already.
     pub fn home(&self, vip: &Vip, node: &Node) -> Result<Home, Homeless> {
-        let on_subnet = |net: &&IpNet| net.contains(&vip.address) && net.addr() != vip.address;
         let has_it = |link: &&Link| link.addresses.iter().any(|net| net.addr() == vip.address);
         if let Some(link) = self.links.iter().find(has_it) {
-            let extra = self.links.iter().flat_map(|link| &link.addresses).any(|net| on_subnet(&net));
+            let extra = self.links.iter().flat_map(|link| &link.addresses).any(|net| is_beside(net, vip));
             return Err(if extra { Homeless::InUse } else { Homeless::OwnAddress }(link.name.clone()));
         }
+        self.interface(vip, node)
+    }
 
+    /// The one interface on the VIP's subnet, unless the file names one.
+    pub fn interface(&self, vip: &Vip, node: &Node) -> Result<Home, Homeless> {
         let fits = |link: &&Link| match &vip.interface {
             Some(name) => link.name == *name,
-            None => link.addresses.iter().any(|net| on_subnet(&net)),
+            None => link.addresses.iter().any(|net| is_beside(net, vip)),
         };
         let mut links: Vec<(&Link, Mac)> =
             self.links.iter().filter(fits).filter_map(|l| Some((l, l.mac?))).collect();
@@ -77,19 +82,20 @@ impl Host {
             [] => return Err(vip.interface.clone().map_or(Homeless::NoNetwork, Homeless::NoSuchInterface)),
             _ => return Err(Homeless::Ambiguous(links.iter().map(|(link, _)| link.name.clone()).collect())),
         };
+        if !link.answers_arp() {
+            return Err(Homeless::Port(link.name.clone()));
+        }
         if !link.running {
             return Err(Homeless::NoCarrier(link.name.clone()));
         }
         let same_family = link.addresses.iter().find(|net| net.addr().is_ipv4() == vip.address.is_ipv4());
-        let source = link.addresses.iter().find(on_subnet).or(same_family).map(IpNet::addr);
+        let source = link.addresses.iter().find(|net| is_beside(net, vip)).or(same_family).map(IpNet::addr);
         Ok(Home { index: link.index, mac, source })
     }
 
-    /// The interfaces on which the kernel could answer ARP. A bridge or bond answers for its ports.
+    /// The interfaces on which the kernel could answer ARP.
     pub fn answering_links(&self) -> impl Iterator<Item = &Link> {
-        self.links
-            .iter()
-            .filter(|link| link.mac.is_some() && (!link.enslaved || link.own_networks().next().is_some()))
+        self.links.iter().filter(|link| link.answers_arp())
     }
 
     /// Where beacons go. A pod's interface has no network of its own, and so gets none.
@@ -126,6 +132,10 @@ impl Host {
                 format!("{name} has no Ethernet interface named {interface} for {address}"),
                 "remove `interface`, and each node uses the one that is on the address's subnet".into(),
             ),
+            Homeless::Port(interface) => (
+                format!("{interface} of {name} is a port of a bridge or bond, and can't carry {address}"),
+                "name the bridge or bond instead, or remove `interface`".into(),
+            ),
             Homeless::Ambiguous(names) => (
                 format!("{} are all on the network of {address}", names.join(" and ")),
                 format!("choose one with `interface = \"{}\"` in the [[node]] entry of {name}", names[0]),
@@ -136,7 +146,7 @@ impl Host {
             ),
             Homeless::InUse(interface) => (
                 format!("another program has put {address} on {interface} of {name}"),
-                "stop that program and remove the address; bowline then takes over".into(),
+                "stop that program and remove the address".into(),
             ),
             Homeless::NoCarrier(interface) => (
                 format!("{interface} of {name} is down or has no carrier, so {name} can't hold {address}"),
@@ -172,6 +182,11 @@ impl Host {
 }
 
 impl Link {
+    /// A bridge or bond answers for its ports.
+    fn answers_arp(&self) -> bool {
+        self.mac.is_some() && (!self.enslaved || self.own_networks().next().is_some())
+    }
+
     fn own_networks(&self) -> impl Iterator<Item = &IpNet> {
         let link_local = |net: &IpNet| matches!(net, IpNet::V6(net) if net.addr().is_unicast_link_local());
         self.addresses.iter().filter(move |net| !self.loopback && !link_local(net))
@@ -183,6 +198,11 @@ impl Homeless {
     pub fn is_mistake(&self) -> bool {
         !matches!(self, Self::InUse(_) | Self::NoCarrier(_))
     }
+}
+
+/// Whether this is another address on the VIP's subnet.
+fn is_beside(net: &IpNet, vip: &Vip) -> bool {
+    net.contains(&vip.address) && net.addr() != vip.address
 }
 
 #[cfg(test)]
@@ -230,6 +250,12 @@ mod tests {
         assert_eq!(home(vec![link(1, &["10.0.0.50/24"])], "", ""), Err(Homeless::OwnAddress("eth1".into())));
         let with_keepalived = link(1, &["10.0.0.2/24", "10.0.0.50/32"]);
         assert_eq!(home(vec![with_keepalived], "", ""), Err(Homeless::InUse("eth1".into())));
+    }
+
+    #[test]
+    fn a_bridge_port_is_refused() {
+        let links = vec![Link { enslaved: true, ..link(1, &[]) }, link(2, &["10.0.0.2/24"])];
+        assert_eq!(home(links, "interface = 'eth1'", ""), Err(Homeless::Port("eth1".into())));
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! The thread that installs the fence and keeps it whole. Transactions can wait long for other tools'.
 
 use std::io::{self, ErrorKind};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bowline_linux::fence::{Features, Fence, Gate, Layout, Secret};
 
@@ -13,8 +13,8 @@ use super::troubles::{Topic, Troubles};
 const CHECK: Duration = Duration::from_millis(250);
 /// Between two transactions, so that a burst of new pods can't starve another tool.
 const PAUSE: Duration = Duration::from_millis(100);
-/// An installed fence may fail to update this often in a row, as when an interface vanishes meanwhile.
-const TOLERATED_FAILURES: u32 = 4;
+/// An installed fence may fail to update for this long, as when interfaces vanish meanwhile.
+const GRACE: Duration = Duration::from_secs(1);
 
 pub enum Order {
     Install(Layout),
@@ -35,14 +35,16 @@ pub struct Fencer {
 impl Fencer {
     pub fn serve(mut self, inbox: &Inbox<Order>) {
         let (mut fence, mut wanted, mut installed) = (None::<Fence>, None, None);
-        let mut failures = 0;
+        let (mut anew, mut failing_since) = (false, None);
         loop {
             for order in inbox.receive(Some(CHECK)) {
                 match order {
                     Order::Install(layout) => wanted = Some(layout),
                     Order::Leave => return,
                     Order::Remove => {
-                        if let Some(Err(error)) = fence.map(Fence::remove) {
+                        // A killed run may have left a fence, even if this one needed none.
+                        let removed = fence.map_or_else(|| self.open(), Ok).and_then(Fence::remove);
+                        if let (Err(error), Some(_)) = (removed, installed) {
                             tracing::warn!("can't remove the fence: {error}");
                         }
                         return;
@@ -52,45 +54,42 @@ impl Fencer {
             // A node that may hold no VIP needs no fence, and no privilege.
             let Some(layout) = wanted.as_ref().filter(|layout| !layout.timings.is_empty()) else { continue };
 
-            match self.install(&mut fence, layout) {
-                Ok(anew) => {
-                    failures = 0;
-                    self.troubles.set(Topic::Fence, None);
-                    if anew && installed.is_some() {
-                        tracing::warn!("another program removed part of the fence; it is restored");
-                    }
-                    if anew || installed != wanted {
-                        installed.clone_from(&wanted);
-                        self.leases.post(Input::Fence { installed: installed.clone(), anew });
-                        std::thread::sleep(PAUSE);
-                    }
-                }
-                Err(_) if installed.is_some() && failures < TOLERATED_FAILURES => failures += 1,
-                Err(trouble) => {
-                    self.troubles.set(Topic::Fence, Some(trouble));
-                    if installed.take().is_some() {
-                        self.leases.post(Input::Fence { installed: None, anew: false });
-                    }
-                }
+            let outcome = self.install(&mut fence, layout, &mut anew);
+            failing_since = outcome.is_err().then(|| failing_since.unwrap_or_else(Instant::now));
+            if failing_since.is_some_and(|since| installed.is_some() && since.elapsed() < GRACE) {
+                std::thread::sleep(PAUSE);
+                continue;
+            }
+            let now = wanted.clone().filter(|_| outcome.is_ok());
+            let restored = outcome.is_ok() && std::mem::take(&mut anew);
+            self.troubles.set(Topic::Fence, outcome.err());
+            if restored && installed.is_some() {
+                tracing::warn!("another program removed part of the fence; it is restored");
+            }
+            if restored || installed != now {
+                installed = now;
+                self.leases.post(Input::Fence { installed: installed.clone(), anew: restored });
+                std::thread::sleep(PAUSE);
             }
         }
     }
 
-    fn install(&mut self, fence: &mut Option<Fence>, layout: &Layout) -> Result<bool, String> {
+    /// Sets `anew` if a table was made anew, even if the fence then proves useless.
+    fn install(&mut self, fence: &mut Option<Fence>, layout: &Layout, anew: &mut bool) -> Result<(), String> {
         let fence = match fence {
             Some(fence) => fence,
-            None => fence.insert(
-                Features::detect()
-                    .and_then(|has| Fence::new(&self.cluster, self.secret, has))
-                    .map_err(explain)?,
-            ),
+            None => fence.insert(self.open().map_err(explain)?),
         };
-        let anew = fence.install(layout).map_err(explain)?;
+        *anew |= fence.install(layout).map_err(explain)?;
         self.gate.check().map_err(|_| {
             "the fence's commands are dropped on the way, so this node holds no VIP. \
              Let the firewall accept UDP from 127.0.0.1 to 127.0.0.1 on lo."
-        })?;
-        Ok(anew)
+                .into()
+        })
+    }
+
+    fn open(&self) -> io::Result<Fence> {
+        Fence::new(&self.cluster, self.secret, Features::detect()?)
     }
 }
 

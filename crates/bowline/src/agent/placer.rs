@@ -12,7 +12,9 @@ use bowline_linux::interfaces::{Interfaces, Placed};
 
 /// Renewing an address costs the kernel time for every other, so each so many add a second to the
 /// lifetime of all but the endpoint's.
-const VIPS_PER_SECOND_OF_LIFE: usize = 50;
+const VIPS_PER_SECOND_OF_LIFE: usize = 20;
+/// After the fence has failed to confirm an address that is already in place.
+const RETRY: Duration = Duration::from_millis(50);
 /// Time for a renewal to open a new fence's gates, which would otherwise silence a healthy holder.
 const REOPENING: Duration = Duration::from_millis(20);
 
@@ -42,6 +44,10 @@ impl Placer {
 
     pub fn hold(&mut self, address: IpAddr, index: u32, endpoint: bool) {
         self.held.insert(address, Held { index, endpoint, new: true, add_at: Instant::now() });
+    }
+
+    pub fn holds(&self, address: &IpAddr) -> bool {
+        self.held.contains_key(address)
     }
 
     pub fn release(&mut self, addresses: &[IpAddr]) {
@@ -76,16 +82,25 @@ impl Placer {
         let fenced = self.gate.fence(&due).map_err(|error| error.kind());
 
         let mut refused = Vec::new();
-        for (&address, held) in self.held.iter_mut().filter(|(_, held)| held.add_at <= now) {
+        for (position, (&address, held)) in
+            (1..).zip(self.held.iter_mut().filter(|(_, held)| held.add_at <= now))
+        {
+            if fenced.is_err() && !held.new {
+                held.add_at = Instant::now() + RETRY;
+                continue;
+            }
             let seconds = if held.endpoint { 1 } else { crowded };
             let added = fenced
                 .and_then(|()| self.interfaces.add((address, held.index), seconds).map_err(|e| e.kind()));
             refused.extend(added.err().map(|error| (address, error)));
-            held.add_at = now + Duration::from_millis(400) * seconds;
+            let mut pause = Duration::from_millis(800) * seconds - Duration::from_millis(400);
             if std::mem::take(&mut held.new) {
+                // Spreads the renewals out, so that the kernel's routing lock is never held for long.
+                pause = pause * position / due.len() as u32;
                 // At worst, the entry goes stale by itself.
                 let _ = self.interfaces.forget_neighbour((address, held.index));
             }
+            held.add_at = now + pause;
         }
         self.release(&refused.iter().map(|(address, _)| *address).collect::<Vec<_>>());
         refused

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bowline_core::cluster::ENDPOINT;
-use bowline_core::host::{Home, Host};
+use bowline_core::host::{Home, Homeless, Host};
 use bowline_core::lease::Timing;
 use bowline_linux::fence::Layout;
 use bowline_linux::neighbours::Neighbours;
@@ -125,7 +125,10 @@ impl Site {
                 }
                 self.place();
             }
-            Task::Drop(addresses) => self.placer.release(&addresses),
+            Task::Drop(addresses) => {
+                self.placer.release(&addresses);
+                self.survey();
+            }
             Task::Announce(addresses) => self.say(&addresses, Neighbours::announce),
             Task::Probe(addresses) => self.say(&addresses, Neighbours::probe),
             Task::FenceAgain => self.placer.fence_again(),
@@ -169,14 +172,19 @@ impl Site {
         let mut homes = BTreeMap::new();
         let mut troubles: Vec<String> = self.refused.values().take(TROUBLES_SHOWN).cloned().collect();
         for vip in setup.vips().filter(|vip| !self.refused.contains_key(&vip.address)) {
-            match self.host.home(vip, &setup.node) {
-                Ok(home) => homes.extend(self.neighbours.is_some().then_some((vip.address, home))),
-                Err(why) if troubles.len() < TROUBLES_SHOWN => {
-                    let mistake = self.host.explain(&why, vip, &setup.node);
-                    troubles.push(format!("{}: {}.", mistake.message, mistake.help));
-                }
-                Err(_) => {}
+            let home = self.host.home(vip, &setup.node);
+            if let Some(why) = home.as_ref().err().filter(|_| troubles.len() < TROUBLES_SHOWN) {
+                let mistake = self.host.explain(why, vip, &setup.node);
+                troubles.push(format!("{}: {}.", mistake.message, mistake.help));
             }
+            // An outsider is not yielded to, even on this machine.
+            let home = match home {
+                Err(Homeless::InUse(_)) if self.placer.holds(&vip.address) => {
+                    self.host.interface(vip, &setup.node)
+                }
+                home => home,
+            };
+            homes.extend(home.ok().filter(|_| self.neighbours.is_some()).map(|home| (vip.address, home)));
         }
         self.sighted.retain(|address, _| homes.contains_key(address));
         self.survey = Survey { homes, beacons: self.host.beacon_targets(setup.cluster().peer_port), setup };

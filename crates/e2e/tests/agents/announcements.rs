@@ -1,5 +1,6 @@
 //! Telling clients where a VIP is, and sharing a link with a host that has it too.
 
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -59,7 +60,8 @@ fn the_holder_announces_itself_again_when_a_partition_heals() -> Result<()> {
     })?;
     let since = Instant::now();
     cluster.network().heal()?;
-    wait_for_announcements(&cluster, &capture, since, 1)?;
+    // By now routine ones are so far apart that the wait would end before the fourth.
+    wait_for_announcements(&cluster, &capture, since, 4)?;
     watch.finish().map(drop)
 }
 
@@ -100,6 +102,20 @@ fn an_outsider_that_appears_later_is_reported_and_not_yielded_to() -> Result<()>
     let by_nodes = timeline.tenures.iter().filter(|tenure| tenure.host != outsider.name());
     assert_eq!(by_nodes.count(), holders.len(), "a holder paused or moved:\n{timeline}");
     Ok(())
+}
+
+#[test]
+fn another_program_that_takes_the_vip_on_the_holder_is_reported_and_not_yielded_to() -> Result<()> {
+    let cluster = lab()?.lease(STEADY_LEASE).start()?;
+    let (holder, watch) = (cluster.holder()?, Watch::new(&cluster)?);
+    let mut command = Command::new("ip");
+    command.args(["address", "add", &format!("{}/16", cluster.endpoint()), "dev", "eth0"]);
+    assert!(holder.output(command)?.status.success());
+    holder.wait_for_status("the other program", |status| {
+        status["problems"].to_string().contains("another program")
+    })?;
+    watch.observer.watch(AFTERMATH)?;
+    watch.finish_unmoved()
 }
 
 /// Only the node that is about to claim a VIP looks for outsiders.

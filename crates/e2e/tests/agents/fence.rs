@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use bowline_e2e::lab;
 use bowline_lab::plan::vip4;
-use bowline_lab::{Node, Switch, VipEntry, wait_until};
+use bowline_lab::{ClusterFile, Node, Switch, VipEntry, wait_until};
 
 use crate::watch::{AFTERMATH, STEADY_LEASE, Watch, wait_until_whole};
 
@@ -227,6 +227,34 @@ fn renewing_commits_no_transaction_and_leaves_the_ruleset_readable() -> Result<(
     watch.observer.watch(Duration::from_secs(3))?;
     assert_eq!(next_generation("after")?, before + 1);
     watch.finish_unmoved()
+}
+
+#[test]
+fn a_firewall_that_drops_the_gates_commands_makes_the_node_give_way_and_say_why() -> Result<()> {
+    let cluster = lab()?.dual_stack().build()?;
+    let watch = Watch::start(&cluster)?;
+    wait_until_whole(&cluster)?;
+    let holder = cluster.holder()?;
+    holder.nft("add table ip wall; add chain ip wall in { type filter hook input priority 0; }; add rule ip wall in iif lo drop")?;
+    cluster.wait_for_new_holder(&holder)?;
+    holder.wait_for_status("why", |status| status["problems"].to_string().contains("firewall"))?;
+    holder.nft("delete table ip wall")?;
+    holder.wait_for_status("recovery", |status| status["problems"].as_array().is_some_and(Vec::is_empty))?;
+    watch.finish().map(drop)
+}
+
+#[test]
+fn a_killed_agents_fence_is_removed_by_a_later_run_that_has_no_vip() -> Result<()> {
+    let cluster = lab()?.control_planes(1).start()?;
+    let node = cluster.holder()?;
+    node.kill()?;
+    assert!(!tables(&node)?.is_empty());
+    node.configure(&ClusterFile { endpoint: Vec::new(), ..cluster.file() })?;
+    node.start()?;
+    node.wait_for_status("the new file", |status| status["vips"].as_array().is_some_and(Vec::is_empty))?;
+    node.terminate()?;
+    assert_eq!(tables(&node)?, [""; 0]);
+    Ok(())
 }
 
 #[test]

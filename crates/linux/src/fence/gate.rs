@@ -13,12 +13,14 @@ use super::command::{Command, Secret, Version};
 
 /// Loopback normally delivers within the send. An overloaded kernel may put it off.
 const ECHO_WAIT: Duration = Duration::from_millis(100);
+/// Longer than any ticket, and than loopback could put off a datagram on a running kernel.
+const DOUBT: Duration = Duration::from_secs(2);
 
 pub struct Gate {
     socket: UdpSocket,
     secret: Secret,
     serial: u32,
-    /// Until then, an `open` that never came back could still take effect.
+    /// Until then, a command that never came back could still undo a `shut` or a `fence`.
     in_doubt_until: Instant,
 }
 
@@ -41,28 +43,38 @@ impl Gate {
 
     /// Opens the gate for `timing.gate`. With a dead ticket it succeeds and does nothing.
     pub fn open(&mut self, ballot: Ballot, timing: Timing, addresses: &[IpAddr]) -> io::Result<()> {
-        let opened = self.send_all(|version| Command::Open(timing, version), ballot, addresses);
-        if opened.is_err() {
-            self.in_doubt_until = self.in_doubt_until.max(Instant::now() + timing.ticket + timing.tick);
-        }
-        opened
+        self.loosen(|version| Command::Open(timing, version), ballot, addresses)
     }
 
     /// Succeeds only if the gate is shut and stays so.
     pub fn shut(&mut self, addresses: &[IpAddr]) -> io::Result<()> {
-        let in_doubt = Instant::now() < self.in_doubt_until;
-        self.send_all(Command::Shut, Ballot(0), addresses)?;
-        if in_doubt { Err(io::Error::other("an earlier command may still be on its way")) } else { Ok(()) }
+        self.tighten(Command::Shut, addresses)
     }
 
     /// Silences these addresses whenever their gate is shut. Call before the node has them.
     pub fn fence(&mut self, addresses: &[IpAddr]) -> io::Result<()> {
-        self.send_all(Command::Fence, Ballot(0), addresses)
+        self.tighten(Command::Fence, addresses)
     }
 
     /// Call once the node no longer has these addresses.
     pub fn unfence(&mut self, addresses: &[IpAddr]) -> io::Result<()> {
-        self.send_all(Command::Unfence, Ballot(0), addresses)
+        self.loosen(Command::Unfence, Ballot(0), addresses)
+    }
+
+    fn loosen(
+        &mut self,
+        command: impl Fn(Version) -> Command,
+        ballot: Ballot,
+        addresses: &[IpAddr],
+    ) -> io::Result<()> {
+        self.send_all(command, ballot, addresses)
+            .inspect_err(|_| self.in_doubt_until = Instant::now() + DOUBT)
+    }
+
+    fn tighten(&mut self, command: impl Fn(Version) -> Command, addresses: &[IpAddr]) -> io::Result<()> {
+        let in_doubt = Instant::now() < self.in_doubt_until;
+        self.send_all(command, Ballot(0), addresses)?;
+        if in_doubt { Err(io::ErrorKind::TimedOut.into()) } else { Ok(()) }
     }
 
     fn send_all(
