@@ -107,18 +107,18 @@ impl Claimant {
 
         let (mut won, mut gained) = (Vec::new(), Vec::new());
         for ((position, address), missing) in (0..).zip(round.addresses.iter()).zip(&mut round.missing) {
-            if *missing == 0 {
+            let refused = reply.refused.contains(&position);
+            let decisive = *missing == 1 && !refused;
+            *missing = missing.saturating_sub((!refused).into());
+            if !refused && !decisive {
                 continue;
             }
             let Some(claim) = self.claims.get_mut(address).filter(|claim| claim.after < reply.ballot) else {
                 continue;
             };
-            if reply.refused.contains(&position) {
+            if refused {
                 claim.handle_refusal(reply.taken, now);
-                continue;
-            }
-            *missing -= 1;
-            if *missing == 0 && (round.timing == claim.timing || Some(round.timing) == claim.longer) {
+            } else if round.timing == claim.timing || Some(round.timing) == claim.longer {
                 won.push(*address);
                 gained.extend(claim.open_until.is_none().then_some(*address));
                 self.gate_closures += u64::from(claim.open_until.is_some_and(|until| until < now));

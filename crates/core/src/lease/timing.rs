@@ -48,7 +48,7 @@ impl Timing {
     }
 
     pub(super) fn renewal(&self) -> Duration {
-        (self.lease / 5).min(self.surely_open() / 2)
+        (self.lease / 4).min(self.surely_open() / 2)
     }
 
     pub(super) fn retry(&self) -> Duration {
