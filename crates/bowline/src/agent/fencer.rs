@@ -37,7 +37,9 @@ impl Fencer {
         let (mut fence, mut wanted, mut installed) = (None::<Fence>, None, None);
         let (mut anew, mut failing_since) = (false, None);
         loop {
-            for order in inbox.receive(Some(CHECK)) {
+            let settled = failing_since.is_none() && fence.as_ref().is_none_or(|fence| !fence.is_removable());
+            let pace = if settled { CHECK * 4 } else { CHECK };
+            for order in inbox.receive(Some(pace)) {
                 match order {
                     Order::Install(layout) => wanted = Some(layout),
                     Order::Leave => return,

@@ -17,6 +17,7 @@ use bowline_linux::schedule::now;
 use super::disk::Write;
 use super::inbox::{Inbox, wait};
 use super::log;
+use super::rescue::Rescue;
 use super::setup::Setup;
 use super::site::{Survey, Task};
 use super::wire::Wire;
@@ -82,11 +83,12 @@ impl Leases {
         leases
     }
 
-    pub fn serve(mut self, inbox: &Inbox<Input>) {
+    pub fn serve(mut self, inbox: &Inbox<Input>, mut rescue: Option<Rescue>) {
         // One byte more than any peer sends, so that a longer datagram isn't cut to a valid length.
         let mut buffer = [0; MAX_DATAGRAM + 1];
         while !self.has_stopped() {
             let due = self.run_timers();
+            rescue.iter_mut().for_each(Rescue::put_off);
             let descriptors: Vec<_> = self.wire.descriptors().chain([inbox.as_fd()]).collect();
             let mut readable = wait(&descriptors, Some(due - now()));
 

@@ -6,6 +6,7 @@ mod inbox;
 mod leases;
 mod log;
 mod placer;
+mod rescue;
 mod server;
 mod setup;
 mod site;
@@ -30,6 +31,7 @@ use self::fencer::Fencer;
 use self::inbox::Inbox;
 use self::leases::{Input, Leases};
 use self::placer::Placer;
+use self::rescue::Rescue;
 use self::server::Server;
 use self::setup::Setup;
 use self::site::{Site, Task};
@@ -118,12 +120,13 @@ impl Agent {
         let _ = schedule::stay_in_memory();
         let threads = [
             spawn("leases", leases.clone(), move |inbox| {
-                if let Err(error) = schedule::real_time(LEASE_PRIORITY) {
+                let rescue = schedule::real_time(LEASE_PRIORITY).and_then(|()| Rescue::start(SITE_PRIORITY));
+                if let Err(error) = &rescue {
                     tracing::warn!(
                         "no real-time priority ({error}); on a busy node, grant CAP_SYS_NICE or raise `lease`"
                     );
                 }
-                lease_thread.serve(inbox);
+                lease_thread.serve(inbox, rescue.ok());
             })?,
             spawn("site", site.clone(), move |inbox| {
                 let _ = schedule::real_time(SITE_PRIORITY);

@@ -12,7 +12,9 @@ use bowline_linux::interfaces::{Interfaces, Placed};
 
 /// Renewing an address costs the kernel time for every other, so each so many add a second to the
 /// lifetime of all but the endpoint's.
-const VIPS_PER_SECOND_OF_LIFE: usize = 20;
+const VIPS_PER_SECOND_OF_LIFE: usize = 10;
+/// Addresses that were added together are renewed in this many groups.
+const BATCHES: u32 = 20;
 /// After the fence has failed to confirm an address that is already in place.
 const RETRY: Duration = Duration::from_millis(50);
 /// Time for a renewal to open a new fence's gates, which would otherwise silence a healthy holder.
@@ -96,7 +98,7 @@ impl Placer {
             let mut pause = Duration::from_millis(800) * seconds - Duration::from_millis(400);
             if std::mem::take(&mut held.new) {
                 // Spreads the renewals out, so that the kernel's routing lock is never held for long.
-                pause = pause * position / due.len() as u32;
+                pause = pause * (position * BATCHES).div_ceil(due.len() as u32) / BATCHES;
                 // At worst, the entry goes stale by itself.
                 let _ = self.interfaces.forget_neighbour((address, held.index));
             }

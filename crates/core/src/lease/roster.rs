@@ -8,9 +8,9 @@ use crate::key::{PeerId, PublicKey};
 use crate::time::Instant;
 
 /// Between two voters.
-pub const BEAT: Duration = Duration::from_millis(200);
+pub const BEAT: Duration = Duration::from_millis(300);
 /// Any other pair speaks at every so many beats.
-pub const SLOW_BEATS: u32 = 3;
+pub const SLOW_BEATS: u32 = 2;
 /// A node is silent after missing this many of its heartbeats.
 const MISSED: u32 = 4;
 const RUNS_PER_KEY: usize = 4;

@@ -91,6 +91,8 @@ impl Voter {
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
+        // Looking again even when nothing is due saves a holder a wake-up for promises since renewed.
+        self.expiry = self.promises.values().map(|promise| promise.until).min();
         if self.expiry.is_none_or(|expiry| now < expiry) {
             return;
         }

@@ -162,6 +162,11 @@ impl Fence {
         Ok(anew)
     }
 
+    /// Whether another program could remove any of it.
+    pub fn is_removable(&self) -> bool {
+        !self.features.persistence
+    }
+
     /// Call only once every VIP is off its interface.
     pub fn remove(mut self) -> io::Result<()> {
         let mut transaction = Transaction::default();
