@@ -1,6 +1,6 @@
 //! Lists of addresses that fit in one datagram.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::ops::Deref;
 
 use serde::{Deserialize, Serialize};
@@ -42,6 +42,26 @@ impl Deref for Addresses {
 
     fn deref(&self) -> &[IpAddr] {
         &self.0
+    }
+}
+
+/// An address as the key of a map that every renewal searches. `IpAddr` compares IPv6 in eight parts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Bits(u128);
+
+/// The cluster file refuses IPv4-mapped addresses, so no two VIPs have the same bits.
+impl From<IpAddr> for Bits {
+    fn from(address: IpAddr) -> Self {
+        match address {
+            IpAddr::V4(v4) => Self(v4.to_ipv6_mapped().to_bits()),
+            IpAddr::V6(v6) => Self(v6.to_bits()),
+        }
+    }
+}
+
+impl From<Bits> for IpAddr {
+    fn from(bits: Bits) -> Self {
+        Ipv6Addr::from_bits(bits.0).to_canonical()
     }
 }
 

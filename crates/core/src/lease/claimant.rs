@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::net::IpAddr;
 
 use super::action::{Action, Loss, Transmit};
-use super::addresses::Addresses;
+use super::addresses::{Addresses, Bits};
 use super::message::{Ballot, Message, Release, Reply, Request};
 use super::timing::Timing;
 use super::voter_set::{SetId, majority};
@@ -17,7 +17,7 @@ use crate::time::Instant;
 /// re-arm `poll_timeout`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Claimant {
-    claims: BTreeMap<IpAddr, Claim>,
+    claims: BTreeMap<Bits, Claim>,
     rounds: BTreeMap<Ballot, Round>,
     last_ballot: Ballot,
     jury: Option<Jury>,
@@ -68,7 +68,7 @@ impl Claimant {
     pub fn set_holdable(&mut self, holdable: &BTreeMap<IpAddr, Timing>, now: Instant) {
         self.release(Loss::HandedOver, |address, _| !holdable.contains_key(address));
         for (address, claim) in &mut self.claims {
-            let wanted = holdable[address];
+            let wanted = holdable[&IpAddr::from(*address)];
             if wanted != claim.longer.unwrap_or(claim.timing) {
                 claim.longer = Some(wanted).filter(|wanted| wanted.lease > claim.timing.lease);
                 claim.timing = claim.timing.min(wanted);
@@ -80,7 +80,7 @@ impl Claimant {
 
     pub fn claim(&mut self, vips: impl IntoIterator<Item = (IpAddr, Timing)>, now: Instant) {
         for (address, timing) in vips {
-            self.claims.entry(address).or_insert(Claim {
+            self.claims.entry(address.into()).or_insert(Claim {
                 after: self.last_ballot,
                 timing,
                 longer: None,
@@ -113,7 +113,9 @@ impl Claimant {
             if !refused && !decisive {
                 continue;
             }
-            let Some(claim) = self.claims.get_mut(address).filter(|claim| claim.after < reply.ballot) else {
+            let Some(claim) =
+                self.claims.get_mut(&Bits::from(*address)).filter(|claim| claim.after < reply.ballot)
+            else {
                 continue;
             };
             if refused {
@@ -158,7 +160,7 @@ impl Claimant {
                 batches
                     .entry((timing, claim.open_until.is_some(), claim.unanswered))
                     .or_default()
-                    .push(*address);
+                    .push(IpAddr::from(*address));
             }
             claim.handle_asked(now);
         }
@@ -179,15 +181,15 @@ impl Claimant {
     }
 
     pub fn is_claiming(&self, address: &IpAddr) -> bool {
-        self.claims.contains_key(address)
+        self.claims.contains_key(&Bits::from(*address))
     }
 
     pub fn is_holding(&self, address: &IpAddr) -> bool {
-        self.claims.get(address).is_some_and(|claim| claim.open_until.is_some())
+        self.claims.get(&Bits::from(*address)).is_some_and(|claim| claim.open_until.is_some())
     }
 
     pub fn is_open(&self, address: &IpAddr, now: Instant) -> bool {
-        self.claims.get(address).is_some_and(|claim| claim.open_until > Some(now))
+        self.claims.get(&Bits::from(*address)).is_some_and(|claim| claim.open_until > Some(now))
     }
 
     /// How often a VIP's gate may have shut between two renewals.
@@ -219,8 +221,11 @@ impl Claimant {
     }
 
     fn release(&mut self, loss: Loss, mut ends: impl FnMut(&IpAddr, &Claim) -> bool) {
-        let ended: Vec<(IpAddr, Claim)> =
-            self.claims.extract_if(.., |address, claim| ends(address, claim)).collect();
+        let ended: Vec<(IpAddr, Claim)> = self
+            .claims
+            .extract_if(.., |bits, claim| ends(&IpAddr::from(*bits), claim))
+            .map(|(bits, claim)| (bits.into(), claim))
+            .collect();
         for addresses in Addresses::split(ended.iter().map(|(address, _)| *address)) {
             let shut = addresses.to_vec();
             let release = Release { ballot: self.last_ballot, lost: loss == Loss::Expired, addresses };

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::addresses::Bits;
 use crate::time::Instant;
 
 /// A length that nobody asks for any more is forgotten no sooner than this.
@@ -17,7 +18,7 @@ const LONGEST: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Lengths {
-    entries: BTreeMap<IpAddr, Entry>,
+    entries: BTreeMap<Bits, Entry>,
     changed: bool,
 }
 
@@ -40,7 +41,10 @@ impl Lengths {
         let entries = stored.iter().map(|(address, ms)| {
             let safe = Duration::from_millis((*ms).into());
             let review_at = now + safe.max(REVIEW);
-            (*address, Entry { wanted: safe, safe, quiet_until: now + safe, review_at, ..Entry::default() })
+            (
+                Bits::from(*address),
+                Entry { wanted: safe, safe, quiet_until: now + safe, review_at, ..Entry::default() },
+            )
         });
         Self { entries: entries.collect(), changed: false }
     }
@@ -50,7 +54,7 @@ impl Lengths {
             entry.declared = Duration::ZERO;
         }
         for (address, lease) in leases {
-            let entry = self.entries.entry(address).or_default();
+            let entry = self.entries.entry(address.into()).or_default();
             entry.declared = lease;
             self.changed |= entry.raise(lease);
         }
@@ -65,10 +69,10 @@ impl Lengths {
 
     /// Whether `lease` may be granted now. If it is longer than what is stored, storing it begins.
     pub fn request(&mut self, address: IpAddr, lease: Duration, now: Instant) -> bool {
-        if lease > LONGEST || (self.entries.len() >= MOST && !self.entries.contains_key(&address)) {
+        if lease > LONGEST || (self.entries.len() >= MOST && !self.entries.contains_key(&address.into())) {
             return false;
         }
-        let entry = self.entries.entry(address).or_default();
+        let entry = self.entries.entry(address.into()).or_default();
         entry.asked = entry.asked.max(lease);
         self.changed |= entry.raise(lease);
         entry.allows(lease, now)
@@ -76,11 +80,11 @@ impl Lengths {
 
     /// Whether the length that the file gives `address` may be granted now.
     pub fn is_ready(&self, address: IpAddr, now: Instant) -> bool {
-        self.entries.get(&address).is_some_and(|entry| entry.allows(entry.declared, now))
+        self.entries.get(&address.into()).is_some_and(|entry| entry.allows(entry.declared, now))
     }
 
     pub fn knows(&self, address: &IpAddr) -> bool {
-        self.entries.contains_key(address)
+        self.entries.contains_key(&Bits::from(*address))
     }
 
     pub fn quiet_until(&self) -> Instant {
@@ -108,7 +112,10 @@ impl Lengths {
     }
 
     pub fn to_store(&self) -> BTreeMap<IpAddr, u32> {
-        self.entries.iter().map(|(address, entry)| (*address, entry.wanted.as_millis() as u32)).collect()
+        self.entries
+            .iter()
+            .map(|(address, entry)| (IpAddr::from(*address), entry.wanted.as_millis() as u32))
+            .collect()
     }
 
     /// The current `to_store` is on disk, and no other write is under way.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::addresses::Bits;
 use super::lengths::Lengths;
 use super::message::{Ballot, Release, Reply, Request};
 use crate::key::{PeerId, PublicKey};
@@ -13,7 +14,7 @@ use crate::time::Instant;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Voter {
     pub lengths: Lengths,
-    promises: BTreeMap<IpAddr, Promise>,
+    promises: BTreeMap<Bits, Promise>,
     /// The last release of each address, so that a request which it overtook blocks nobody.
     released: BTreeMap<IpAddr, (PeerId, Ballot)>,
     /// No promise ends before this.
@@ -81,12 +82,13 @@ impl Voter {
         let ending = if release.lost { Ending::Lost } else { Ending::Released };
         self.released.retain(|address, _| self.lengths.knows(address));
         for &address in release.addresses.iter() {
-            let promise = self.promises.get(&address);
+            let promise = self.promises.get(&address.into());
             if promise.is_some_and(|promise| promise.to != from || promise.ballot > release.ballot) {
                 continue;
             }
             self.released.insert(address, (from, release.ballot));
-            self.changes.extend(self.promises.remove(&address).map(|promise| (address, promise.end(ending))));
+            self.changes
+                .extend(self.promises.remove(&address.into()).map(|promise| (address, promise.end(ending))));
         }
     }
 
@@ -97,7 +99,7 @@ impl Voter {
             return;
         }
         let ended = self.promises.extract_if(.., |_, promise| promise.until <= now);
-        self.changes.extend(ended.map(|(address, promise)| (address, promise.end(Ending::Silence))));
+        self.changes.extend(ended.map(|(address, promise)| (address.into(), promise.end(Ending::Silence))));
         self.expiry = self.promises.values().map(|promise| promise.until).min();
     }
 
@@ -115,17 +117,20 @@ impl Voter {
     }
 
     pub fn is_promised(&self, address: &IpAddr) -> bool {
-        self.promises.contains_key(address)
+        self.promises.contains_key(&Bits::from(*address))
     }
 
     pub fn holder(&self, address: &IpAddr) -> Option<PublicKey> {
-        self.promises.get(address).filter(|promise| promise.holding).map(|promise| promise.to.key)
+        self.promises
+            .get(&Bits::from(*address))
+            .filter(|promise| promise.holding)
+            .map(|promise| promise.to.key)
     }
 
     /// A live promise is never broken or shortened, whatever the ballot.
     fn promise(&mut self, address: IpAddr, new: Promise, now: Instant) -> bool {
         let until = new.until;
-        match self.promises.get_mut(&address) {
+        match self.promises.get_mut(&address.into()) {
             Some(old) if old.to == new.to => {
                 self.changes.extend((new.holding && !old.holding).then_some((address, Change::Promised)));
                 old.ballot = old.ballot.max(new.ballot);
@@ -134,7 +139,7 @@ impl Voter {
             }
             Some(old) if now < old.until => return false,
             _ => {
-                let expired = self.promises.insert(address, new);
+                let expired = self.promises.insert(address.into(), new);
                 self.changes.extend(expired.map(|promise| (address, promise.end(Ending::Silence))));
                 self.changes.push((address, Change::Promised));
             }
