@@ -48,8 +48,9 @@ fn a_run_grants_nothing_until_it_could_have_met_a_clone_or_while_it_has_one() {
     assert!(!voter.grants(40, 249));
     assert!(voter.grants(40, 250));
     voter.0.handle_connected(PeerId { key: key(0), run: RunId(2) }, Instant::ZERO + ms(300));
-    assert!(!voter.grants(40, 1000));
-    assert!(voter.grants(40, 1200));
+    // The clone counts as alive until it has missed four heartbeats.
+    assert!(!voter.grants(40, 1499));
+    assert!(voter.grants(40, 1500));
 }
 
 #[test]
