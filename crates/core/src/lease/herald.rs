@@ -58,6 +58,11 @@ impl Herald {
         }
     }
 
+    /// These addresses have a holder, and it is for that node to watch them.
+    pub fn handle_taken(&mut self, addresses: &[IpAddr]) {
+        self.sightings.retain(|address, _| self.held.contains_key(address) || !addresses.contains(address));
+    }
+
     /// A partition may have healed, and clients beyond it still send to the previous holder.
     pub fn announce_again(&mut self, now: Instant) {
         let at = now.max(self.calm_until);
@@ -72,7 +77,10 @@ impl Herald {
     pub fn handle_sighting(&mut self, address: IpAddr, mac: Mac, now: Instant) -> bool {
         let sighting = self.sightings.entry(address).or_insert(Sighting { mac, first: now, last: now });
         let known = sighting.is_confirmed();
-        *sighting = Sighting { mac, first: sighting.first, last: now };
+        // Another machine than a known outsider may be the node that has just won the address.
+        if !known || sighting.mac == mac {
+            *sighting = Sighting { mac, first: sighting.first, last: now };
+        }
         if let Some(next) = self.held.get_mut(&address) {
             // Clients may have heard it too, so the holder has the last word.
             next.0 = next.0.min(now + CALM);

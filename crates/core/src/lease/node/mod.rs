@@ -135,6 +135,7 @@ impl Node {
                 self.holders.handle_report(from.key, &report, &self.plan);
                 if let Some(voters) = self.electorate.set().filter(|_| report.holder.is_some()) {
                     self.candidate.handle_taken(&from.key, &report.addresses, voters);
+                    self.herald.handle_taken(&report.addresses);
                 }
             }
         }

@@ -58,7 +58,12 @@ fn a_first_claim_waits_for_an_outsider_to_go_and_names_it() {
 
     world.outsiders.clear();
     world.wait(ms(400), |world| world.holder(vip(0)).is_some());
-    world.wait(secs(5), |world| (0..4).all(|host| world.view(host).vips[&vip(0)].outsider.is_none()));
+    let named =
+        |world: &World| (0..4).filter_map(|host| world.view(host).vips[&vip(0)].outsider).collect::<Vec<_>>();
+    world.wait(ms(700), |world| {
+        assert!(named(world).iter().all(|mac| *mac == OUTSIDER), "the new holder is named as an outsider");
+        named(world).is_empty()
+    });
 }
 
 #[test]
