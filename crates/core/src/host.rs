@@ -9,7 +9,7 @@ use crate::lease::Mac;
 
 /// A message names this many interfaces at most.
 const LISTED: usize = 6;
-const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
+pub const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Host {

@@ -89,7 +89,7 @@ impl Interfaces {
     /// Adds a VIP or renews its lifetime. Its scope (IPv4) or deprecation (IPv6) keeps the kernel from
     /// choosing it as a source, and Talos from taking it for the node's own address.
     pub fn add(&mut self, vip: Placed, lifetime_seconds: u32) -> io::Result<()> {
-        let mut message = address_message(vip);
+        let mut message = address_message(vip.1, vip.0.into());
         let mut lifetimes = CacheInfo::default();
         lifetimes.ifa_valid = lifetime_seconds;
         let no_detection = if vip.0.is_ipv6() { AddressFlags::Nodad } else { AddressFlags::empty() };
@@ -104,7 +104,9 @@ impl Interfaces {
 
     /// Succeeds if the VIP is gone afterwards.
     pub fn remove(&mut self, vip: Placed) -> io::Result<()> {
-        absent(self.requests.request(RouteNetlinkMessage::DelAddress(address_message(vip)), 0))
+        absent(
+            self.requests.request(RouteNetlinkMessage::DelAddress(address_message(vip.1, vip.0.into())), 0),
+        )
     }
 
     /// Forgets who held the VIP before. The kernel ignores announcements of an address that it has, so that
@@ -161,16 +163,17 @@ fn is_tagged(message: &AddressMessage, tag: u32) -> bool {
     message.attributes.contains(&AddressAttribute::RoutePriority(tag))
 }
 
-fn address_message((address, index): Placed) -> AddressMessage {
+pub(crate) fn address_message(index: u32, net: IpNet) -> AddressMessage {
+    let address = net.addr();
     let mut message = AddressMessage::default();
     message.header.family = family(address);
-    message.header.prefix_len = IpNet::from(address).prefix_len();
+    message.header.prefix_len = net.prefix_len();
     message.header.index = index;
     message.attributes = vec![AddressAttribute::Local(address), AddressAttribute::Address(address)];
     message
 }
 
-fn family(address: IpAddr) -> AddressFamily {
+pub(crate) fn family(address: IpAddr) -> AddressFamily {
     if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
 }
 

@@ -4,7 +4,7 @@ use std::io::{self, Read as _};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use bowline_core::host::Home;
+use bowline_core::host::{ALL_NODES, Home};
 use bowline_core::lease::Mac;
 use etherparse::icmpv6::NeighborAdvertisementHeader;
 use etherparse::{
@@ -13,7 +13,6 @@ use etherparse::{
 };
 use socket2::{Domain, Protocol, SockAddr, SockAddrStorage, SockFilter, Socket, Type};
 
-const ALL_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 0, 0, 1);
 const SOLICITED_NODES: Ipv6Addr = Ipv6Addr::new(0xff02, 0, 0, 0, 0, 1, 0xff00, 0);
 /// RFC 4861, 7.1: any other hop limit marks a packet as coming from beyond the link.
 const ON_LINK: u8 = 255;

@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::voter_set::{SetId, VoterSet, digest_keys, majority};
+use crate::cluster::MAX_VOTERS;
 use crate::key::PublicKey;
 use crate::time::Instant;
 
@@ -20,7 +21,7 @@ const BEACON_MEMORY: Duration = Duration::from_secs(15);
 /// Between one voter's bid and the next voter's. It grows with each failed bid, to outlast slow disks.
 const BID_WAIT: Duration = Duration::from_millis(200);
 /// One more than a file may list, so that a voter can be replaced by adding first.
-const MOST_VOTERS: usize = 16;
+const MOST_VOTERS: usize = MAX_VOTERS + 1;
 
 /// Feed it with `handle_*`, then call `advance`. When `stance` has changed, store it and say so.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -8,13 +8,13 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use super::addresses::Bits;
+use crate::cluster::{MAX_LEASE, MAX_VIPS};
 use crate::time::Instant;
 
 /// A length that nobody asks for any more is forgotten no sooner than this.
 const REVIEW: Duration = Duration::from_secs(5);
 /// Twice what a cluster file may list, since two files can be in use at once.
-const MOST: usize = 8192;
-const LONGEST: Duration = Duration::from_secs(600);
+const MOST: usize = 2 * MAX_VIPS;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Lengths {
@@ -69,7 +69,7 @@ impl Lengths {
 
     /// Whether `lease` may be granted now. If it is longer than what is stored, storing it begins.
     pub fn request(&mut self, address: IpAddr, lease: Duration, now: Instant) -> bool {
-        if lease > LONGEST || (self.entries.len() >= MOST && !self.entries.contains_key(&address.into())) {
+        if lease > MAX_LEASE || (self.entries.len() >= MOST && !self.entries.contains_key(&address.into())) {
             return false;
         }
         let entry = self.entries.entry(address.into()).or_default();

@@ -6,14 +6,15 @@ use std::os::fd::{AsFd as _, AsRawFd as _};
 
 use ipnet::IpNet;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
+use netlink_packet_route::RouteNetlinkMessage as Message;
 use netlink_packet_route::address::{AddressAttribute, AddressHeaderFlags, AddressMessage};
 use netlink_packet_route::link::{
     InfoBridge, InfoData, InfoKind, InfoVeth, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
 };
 use netlink_packet_route::route::{RouteAttribute, RouteHeader, RouteMessage, RouteProtocol, RouteType};
-use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 
 use super::Namespace;
+use crate::interfaces::{address_message, family};
 use crate::netlink::Netlink;
 
 pub type Mac = [u8; 6];
@@ -146,15 +147,7 @@ fn link(index: u32, attributes: impl Into<Vec<LinkAttribute>>) -> LinkMessage {
 }
 
 fn address(index: u32, net: IpNet) -> AddressMessage {
-    let mut message = AddressMessage::default();
-    message.header.family = family(net.addr());
-    message.header.prefix_len = net.prefix_len();
+    let mut message = address_message(index, net);
     message.header.flags = AddressHeaderFlags::Nodad;
-    message.header.index = index;
-    message.attributes = vec![AddressAttribute::Local(net.addr()), AddressAttribute::Address(net.addr())];
     message
-}
-
-fn family(address: IpAddr) -> AddressFamily {
-    if address.is_ipv4() { AddressFamily::Inet } else { AddressFamily::Inet6 }
 }
